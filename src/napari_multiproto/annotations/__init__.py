@@ -1,0 +1,1 @@
+"""Classes, the user's marks, and the files they come from."""

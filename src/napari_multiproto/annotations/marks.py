@@ -1,0 +1,84 @@
+"""The user's marks: vectors in level-0 pixels, and the only thing that can't be computed again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from ..geometry import Box
+from .raster import Region
+
+ERASER = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """Everything within `radius` of `geometry`: a brush stroke's path, or an outline with radius 0."""
+
+    class_id: int
+    geometry: BaseGeometry
+    radius: float = 0.0
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """What was derived from this mark, so that a new stroke doesn't redo the work for the old ones."""
+
+    @classmethod
+    def stroke(cls, class_id: int, points: Sequence[tuple[float, float]], radius: float) -> "Mark":
+        """A brush stroke through (x, y) points."""
+        path = np.round(points, 2)
+        geometry = shapely.Point(path[0]) if (path == path[0]).all() else shapely.LineString(path)
+        return cls(class_id, geometry, round(radius, 2))
+
+    @cached_property
+    def outline(self) -> BaseGeometry:
+        return self.geometry.buffer(self.radius, quad_segs=8) if self.radius else self.geometry
+
+    def region_under(self, covers: tuple["Mark", ...]) -> Region:
+        """What later marks leave visible."""
+        known, region = self.memo.get("region", (None, None))
+        if known != covers:
+            visible, fresh = self.outline, covers
+            if known is not None and covers[: len(known)] == known:
+                visible, fresh = region.shape, covers[len(known) :]
+            for cover in fresh:
+                if visible.intersects(cover.outline):
+                    visible = visible.difference(cover.outline)
+            if region is None or not visible.equals_exact(region.shape, 0):
+                region = Region(self.class_id, visible)
+            self.memo["region"] = covers, region
+        return region
+
+
+class Painting:
+    """What a sequence of marks leaves visible: regions that don't overlap, each of one class."""
+
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        outlines = np.array([mark.outline for mark in marks], object)
+        below, above = shapely.STRtree(outlines).query(outlines)
+        covers: list[list[Mark]] = [[] for _ in marks]
+        later = below < above
+        for under, over in sorted(zip(below[later].tolist(), above[later].tolist(), strict=True)):
+            covers[under].append(marks[over])
+        regions = (
+            mark.region_under(tuple(over))
+            for mark, over in zip(marks, covers, strict=True)
+            if mark.class_id != ERASER
+        )
+        self.regions = [region for region in regions if region.area > 0]
+        self._bounds = np.array([region.bounds for region in self.regions]).reshape(-1, 4)
+
+    @property
+    def class_ids(self) -> set[int]:
+        return {region.class_id for region in self.regions}
+
+    def rasterise(self, box: Box, downsample: float) -> np.ndarray:
+        """Class ids in a window of the grid at `downsample`; 0 where nothing is marked."""
+        labels = np.zeros(box.shape, np.uint8)
+        left, top, right, bottom = self._bounds.T / downsample
+        in_box = (left <= box.right) & (right >= box.left) & (top <= box.bottom) & (bottom >= box.top)
+        for index in np.flatnonzero(in_box):
+            self.regions[index].paint(labels, box, downsample)
+        return labels

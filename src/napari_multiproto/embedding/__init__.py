@@ -1,0 +1,1 @@
+"""Turning a slide's pixels into one cached embedding a cell."""

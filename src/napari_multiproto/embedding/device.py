@@ -1,0 +1,47 @@
+"""Where the network runs, and in what precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from ..errors import EmbedderError
+
+GPU_BATCH_BLOCKS = 4
+BLOCK_PIXELS = 576 * 576  # with the fast preset; on a CPU, more at once is slower
+
+
+@dataclass(frozen=True)
+class Device:
+    torch_device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.torch_device.type == "cpu"
+
+    @property
+    def batch_blocks(self) -> int:
+        return 1 if self.is_cpu else GPU_BATCH_BLOCKS
+
+    @property
+    def batch_pixels(self) -> int:
+        return self.batch_blocks * BLOCK_PIXELS
+
+    def __str__(self) -> str:
+        name = {"cpu": "CPU", "mps": "Apple GPU"}.get(self.torch_device.type)
+        name = name or torch.cuda.get_device_name(self.torch_device)
+        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+
+
+def choose_device(name: str) -> Device:
+    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    available = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    chosen = {"auto": available[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    if chosen not in available:
+        raise EmbedderError(f"There is no device “{name}” here. Choose auto or {' or '.join(available)}.")
+    if chosen != "cpu":
+        return Device(torch.device(chosen), torch.float16)
+    # Without instructions of its own, bf16 is emulated and slower than fp32.
+    has_bf16 = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return Device(torch.device("cpu"), torch.bfloat16 if has_bf16 else torch.float32)

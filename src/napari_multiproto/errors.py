@@ -1,0 +1,29 @@
+"""Failures that a user can act on. Each message says what happened and what to do."""
+
+
+class MultiprotoError(Exception):
+    """Root of every error that is shown as a plain message, without a traceback."""
+
+
+class SlideError(MultiprotoError):
+    """A slide is missing, damaged or of a kind that can't be read."""
+
+
+class PixelSizeError(SlideError):
+    """A slide's pixel size is unknown or implausible."""
+
+
+class AnnotationError(MultiprotoError):
+    """Annotations, patches or classes can't be used as they are."""
+
+
+class TooFewClassesError(AnnotationError):
+    """Fewer than two classes have supports."""
+
+
+class EmbedderError(MultiprotoError):
+    """The embedder's weights or device are unavailable."""
+
+
+class StorageError(MultiprotoError):
+    """A project, model or result can't be read or written."""

@@ -1,0 +1,1 @@
+"""The ways to classify a slide, each as the same three operations."""

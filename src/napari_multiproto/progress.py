@@ -1,0 +1,32 @@
+"""Long operations are generators: they yield progress, return a result and stop when closed."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str
+    done: int = 0
+    total: int = 0  # 0 where the amount of work is unknown
+    partial: Any = None  # the result so far, where there is one to show
+
+
+Steps = Generator[Progress, None, Result]
+OnProgress = Callable[[Progress], object] | None
+
+
+def drain(steps: Steps[Result], on_progress: OnProgress = None) -> Result:
+    """Run an operation to its end. An exception from `on_progress` cancels it."""
+    with closing(steps):
+        while True:
+            try:
+                progress = next(steps)
+            except StopIteration as finished:
+                return finished.value
+            if on_progress:
+                on_progress(progress)

@@ -1,0 +1,1 @@
+"""Classifying tiles by their nearest k-means prototype."""

@@ -1,0 +1,88 @@
+"""Prototypes from supports: k-means in each class, and a metric that they all share."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from ..settings import COVARIANCE_SHRINKAGE, MIN_CLUSTER_SUPPORTS, SEED
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSummary:
+    """All that fitting needs from one class. A stroke changes its own class's summary only."""
+
+    supports: np.ndarray  # float16, as a model stores them
+    mean: np.ndarray
+    covariance: np.ndarray
+    centres: np.ndarray
+
+    @classmethod
+    def of(cls, supports: np.ndarray, k: int) -> "ClassSummary":
+        supports = np.asarray(supports, np.float32)
+        mean = supports.mean(0)
+        centred = supports - mean
+        covariance = centred.T @ centred / len(supports)
+        return cls(supports.astype(np.float16), mean, covariance, cluster_centres(supports, k))
+
+
+def cluster_centres(supports: np.ndarray, k: int) -> np.ndarray:
+    """Up to `k` centres. One or two odd supports don't get a prototype to themselves."""
+    from sklearn.cluster import KMeans  # slow to import, and predicting never needs it
+    from sklearn.exceptions import ConvergenceWarning
+
+    k = min(k, len(supports) // MIN_CLUSTER_SUPPORTS)
+    if k <= 1:
+        return supports.mean(0, keepdims=True)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical supports
+        distances = KMeans(k, n_init=1, random_state=SEED).fit_transform(supports)
+    kept = np.bincount(distances.argmin(1), minlength=k) >= MIN_CLUSTER_SUPPORTS
+    nearest = distances[:, kept].argmin(1)
+    return np.stack([supports[nearest == cluster].mean(0) for cluster in np.unique(nearest)])
+
+
+@dataclass(frozen=True, eq=False)
+class Prototypes:
+    """`vector @ weights + offsets` is minus half the squared distance to each prototype.
+
+    That leaves out a term that is the same for all of them. Being linear, scores can be pooled
+    over a tile in place of its vectors, which are twenty times as long.
+    """
+
+    class_ids: np.ndarray  # (prototypes,)
+    weights: np.ndarray  # (features, prototypes)
+    offsets: np.ndarray  # (prototypes,)
+
+    def classify(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each vector's class id, and a confidence between 1 / classes and 1."""
+        scores = vectors @ self.weights + self.offsets
+        ids = np.unique(self.class_ids)
+        best = np.stack([scores[:, self.class_ids == each].max(1) for each in ids], 1)
+        # A squared distance sums one noisy term a feature, so it spreads with their root.
+        temperature = 1.5 * np.sqrt(len(self.weights))
+        return ids[best.argmax(1)], special.softmax(best / temperature, axis=1).max(1)
+
+
+def fit_prototypes(classes: Mapping[int, ClassSummary]) -> Prototypes:
+    """Every class counts the same in the metric, however many supports it has."""
+    summaries = list(classes.values())
+    means = np.stack([each.mean for each in summaries])
+    within = sum(each.covariance for each in summaries) / np.float32(len(summaries))
+    centre = means.mean(0)
+    spread = np.sqrt(np.diag(within) + means.var(0))
+    spread += 0.01 * spread.mean() + 1e-6  # a feature that is constant in the supports must not explode
+    covariance = within / np.outer(spread, spread)
+    # With one support a class there is no covariance, and the identity takes over.
+    variance = max(float(np.diag(covariance).mean()), 1e-2)
+    covariance *= 1 - COVARIANCE_SHRINKAGE
+    covariance[np.diag_indices_from(covariance)] += COVARIANCE_SHRINKAGE * variance
+    prototypes = (np.vstack([each.centres for each in summaries]) - centre) / spread
+    directions = linalg.cho_solve(linalg.cho_factor(covariance, check_finite=False), prototypes.T)
+    weights = directions / spread[:, None]
+    return Prototypes(
+        class_ids=np.repeat(list(classes), [len(each.centres) for each in summaries]).astype(np.uint8),
+        weights=np.ascontiguousarray(weights, np.float32),
+        offsets=(-0.5 * (prototypes.T * directions).sum(0) - centre @ weights).astype(np.float32),
+    )

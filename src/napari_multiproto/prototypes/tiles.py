@@ -1,0 +1,110 @@
+"""A tile is a window of cells around a cell, and its embedding is their mean.
+
+A tile on tissue leaves out the glass in its window, or every border would look like fat.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from ..embedding.features import SlideFeatures
+from ..geometry import Block, Box
+from ..settings import BLOCK_CELLS, CELL_UM
+from ..threads import one_core
+from .fitting import Prototypes
+
+
+def tile_kernel(tile_um: float) -> np.ndarray:
+    """How much of each cell along one axis lies in a tile centred on the middle one."""
+    half = tile_um / CELL_UM / 2
+    reach = math.ceil(half - 0.5)
+    return np.clip(half + 0.5 - np.abs(np.arange(-reach, reach + 1)), 0, 1).astype(np.float32)
+
+
+class TileWindows:
+    """The cells, with their weights, that make up the tiles centred on some cells."""
+
+    def __init__(self, features: SlideFeatures, centres: np.ndarray, tile_um: float) -> None:
+        kernel, (height, width) = tile_kernel(tile_um), features.grid.shape
+        steps = np.arange(len(kernel)) - len(kernel) // 2
+        row, column = (each[:, None, None] for each in np.divmod(centres, width))
+        rows, columns = np.broadcast_arrays(row + steps[:, None], column + steps)
+        counted = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        counted[counted] &= (
+            features.tissue[rows[counted], columns[counted]]
+            | np.broadcast_to(~features.tissue[row, column], counted.shape)[counted]
+        )
+        weights = counted * np.outer(kernel, kernel)
+        weights /= weights.sum((1, 2), keepdims=True)
+        self._features, self._count = features, len(centres)
+        self._tile, self._weights = np.nonzero(counted)[0], weights[counted]
+        self._cells, self._cell = np.unique(rows[counted] * width + columns[counted], return_inverse=True)
+        self.blocks, self._block_of_cell = features.grid.blocks_of(self._cells)
+
+    def vectors(self) -> np.ndarray:
+        """The tiles' embeddings, as (tiles, features)."""
+        rows, columns = np.mod(np.divmod(self._cells, self._features.grid.shape[1]), BLOCK_CELLS)
+        order = np.argsort(self._block_of_cell, kind="stable")
+        in_block = np.split(order, np.cumsum(np.bincount(self._block_of_cell))[:-1])
+        gathered = [
+            self._features.vectors(block)[rows[chosen], columns[chosen]]
+            for block, chosen in zip(self.blocks, in_block, strict=True)
+        ]
+        pooling = sparse.csr_array(
+            (self._weights, (self._tile, np.argsort(order)[self._cell])), (self._count, len(order))
+        )
+        with one_core():
+            return pooling @ torch.from_numpy(np.concatenate(gathered)).float().numpy()
+
+
+class TileLabeller:
+    """Gives tissue cells the class of the prototype nearest to their tile."""
+
+    def __init__(self, features: SlideFeatures, prototypes: Prototypes, tile_um: float) -> None:
+        self._features, self._prototypes, self._kernel = features, prototypes, tile_kernel(tile_um)
+        self._weights, self._offsets = torch.tensor(prototypes.weights), torch.tensor(prototypes.offsets)
+        # Scores are packed block after block, so memory follows the tissue and not the slide.
+        # Row 0 stays zero and stands for glass, and for blocks that are still to come.
+        rows = 1 + len(features.tissue_blocks) * BLOCK_CELLS**2
+        self._scores = torch.from_numpy(np.zeros((rows, len(self._offsets)), np.float32))
+        self._row_of_cell = np.zeros((np.array(features.grid.block_shape) + 2) * BLOCK_CELLS, np.int32)
+        self.scored: set[Block] = set()
+
+    def score(self, blocks: Sequence[Block]) -> None:
+        with one_core():
+            for block in blocks:
+                if block in self.scored:
+                    continue
+                vectors = torch.from_numpy(self._features.vectors(block)).flatten(0, 1).float()
+                cells, first = self._features.grid.cells_of(block), 1 + len(self.scored) * BLOCK_CELLS**2
+                torch.addmm(
+                    self._offsets, vectors, self._weights, out=self._scores[first : first + cells.area]
+                )
+                rows = np.arange(first, first + cells.area).reshape(cells.shape)
+                self._row_of_cell[_padded(cells)] = rows * self._features.tissue[cells.slices]
+                self.scored.add(block)
+
+    def label(self, blocks: Sequence[Block]) -> list[np.ndarray]:
+        """Class ids of scored blocks' cells. They are final once the neighbours are scored too."""
+        reach = len(self._kernel) // 2
+        frames = (Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS).grow(reach) for block in blocks)
+        rows = np.stack([self._row_of_cell[_padded(frame)] for frame in frames])
+        scores = self._scores.numpy().take(rows, axis=0)
+        for axis in (1, 2):
+            pooled = np.zeros_like(scores[(slice(None),) * axis + (slice(BLOCK_CELLS),)])
+            for start, weight in enumerate(self._kernel):
+                shifted = scores[(slice(None),) * axis + (slice(start, start + BLOCK_CELLS),)]
+                pooled += shifted if weight == 1 else weight * shifted
+            scores = pooled
+        is_tissue = rows[:, reach : reach + BLOCK_CELLS, reach : reach + BLOCK_CELLS] > 0
+        labels = self._prototypes.class_ids[scores.argmax(3)] * is_tissue
+        boxes = map(self._features.grid.cells_of, blocks)
+        return [each[box.within(box)] for each, box in zip(labels, boxes, strict=True)]
+
+
+def _padded(cells: Box) -> tuple[slice, slice]:
+    """Where cells lie in a grid that has a spare block on every side."""
+    return cells.within(Box(-BLOCK_CELLS, -BLOCK_CELLS, 0, 0))

@@ -1,0 +1,91 @@
+"""Every default and limit, written once."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from .errors import MultiprotoError
+
+__version__ = "0.1.0"
+
+APP_NAME = "napari-multiproto"
+MODEL_SUFFIX = ".mproto"
+PROJECT_SUFFIX = ".mproject"
+
+# A slide is cut into cells, each with one embedding. Blocks of cells are the unit of work.
+CELL_UM = 32
+BLOCK_CELLS = 16
+
+# Finer than light microscopy resolves, or coarser than any scanner's: 2,400 dpi is 10.6 µm/px.
+PLAUSIBLE_MPP = (0.05, 10.0)
+METHODS = ("prototypes",)
+K_RANGE = (1, 10)
+TILE_UM_RANGE = (CELL_UM, CELL_UM * BLOCK_CELLS)
+MAX_SLIDE_SIDE_UM = 500_000
+MAX_SLIDE_SIDE_PX = 4_000_000
+MAX_UNTILED_PIXELS = 400_000_000
+MAX_CLASSES = 64
+MAX_CLASS_NAME = 200
+MAX_FILE_BYTES = 1 << 30  # annotations, projects and models, which are read whole
+
+SUPPORTS_PER_CLASS = 1000
+MIN_CLUSTER_SUPPORTS = 3
+COVARIANCE_SHRINKAGE = 0.7
+SEED = 0
+
+DEFAULT_DEVICE = "auto"
+DEFAULT_CACHE_GB = 10.0
+DECODED_TILE_BYTES = 128 << 20
+# The viewer relabels a whole slide from memory; a batch run visits each block once.
+INTERACTIVE_MEMORY_BYTES = 1500 << 20
+BATCH_MEMORY_BYTES = 256 << 20
+
+OVERLAY_OPACITY = 0.4
+BRUSH_SCREEN_PX = 16
+BRUSH_SCREEN_PX_RANGE = (2, 120)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a model is fitted."""
+
+    method: str = "prototypes"
+    embedder: str = "fast"
+    k: int = 3
+    tile_um: float = 96.0
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise MultiprotoError(
+                f"There is no method called “{self.method}”. Choose from {', '.join(METHODS)}."
+            )
+        if not K_RANGE[0] <= self.k <= K_RANGE[1]:
+            raise MultiprotoError(f"k is {self.k}. Choose {K_RANGE[0]} to {K_RANGE[1]} prototypes a class.")
+        if not TILE_UM_RANGE[0] <= self.tile_um <= TILE_UM_RANGE[1]:
+            raise MultiprotoError(
+                f"The tile size is {self.tile_um:g} µm. Choose {TILE_UM_RANGE[0]} to {TILE_UM_RANGE[1]} µm."
+            )
+
+
+DEFAULTS = Settings()
+
+
+def cache_folder() -> Path:
+    """Where things that can be computed again are kept."""
+    return Path(os.environ.get("MULTIPROTO_CACHE") or platformdirs.user_cache_dir(APP_NAME)).expanduser()
+
+
+def cache_limit_bytes() -> int:
+    text = os.environ.get("MULTIPROTO_CACHE_GB") or DEFAULT_CACHE_GB
+    try:
+        return int(float(text) * 1e9)
+    except (ValueError, OverflowError):
+        raise MultiprotoError(f"MULTIPROTO_CACHE_GB is {text!r}. Set it to a number, such as 2.5.") from None
+
+
+def autosave_folder() -> Path:
+    """Where projects are kept until the user names a place. Never the cache, which may be emptied."""
+    default = platformdirs.user_data_path(APP_NAME) / "projects"
+    return Path(os.environ.get("MULTIPROTO_PROJECTS") or default).expanduser()

@@ -1,0 +1,37 @@
+"""What a file format has to provide to be a slide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from ..geometry import Box
+
+Colour = tuple[int, int, int]
+WHITE: Colour = (255, 255, 255)
+
+
+@dataclass(frozen=True)
+class Level:
+    shape: tuple[int, int]
+    read: Callable[[Box], np.ndarray]
+    """RGB pixels of a box that lies inside the level. Safe to call from several threads."""
+
+
+@dataclass(frozen=True)
+class Source:
+    vendor: str
+    levels: tuple[Level, ...]
+    mpp: tuple[float, float] | None = None  # (y, x) as the file states it, plausible or not
+    background: Colour = WHITE
+    origin: tuple[int, int] = (0, 0)  # (x, y) of the scanned area, from which QuPath counts
+    identity: str = ""  # tells apart files whose sampled bytes agree
+    editable_in_place: bool = False  # uncompressed, so an edit need not move any other byte
+
+
+def flatten(rgba: Image.Image, background: Colour) -> np.ndarray:
+    """RGB pixels, with the background showing through wherever the image is transparent."""
+    flat = Image.new("RGB", rgba.size, background)
+    flat.paste(rgba, mask=rgba)
+    return np.asarray(flat)

@@ -1,0 +1,71 @@
+"""What is worth keeping from one job to the next: open slides, their tissue and their embeddings."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from .embedding.memory import BlockMemory
+from .progress import Progress, Steps
+from .project import MarkedSlide
+from .settings import BATCH_MEMORY_BYTES, DEFAULT_DEVICE
+from .slide import Slide
+from .slide.tissue import TissueFinder
+
+if TYPE_CHECKING:
+    from .embedding.embedder import Embedder
+    from .embedding.features import SlideFeatures
+
+Value = TypeVar("Value")
+
+
+class Workspace:
+    """Safe to share between jobs. Making one loads nothing, not even torch."""
+
+    def __init__(self, device: str = DEFAULT_DEVICE, memory_bytes: int = BATCH_MEMORY_BYTES) -> None:
+        self.device = device
+        self.memory = BlockMemory(memory_bytes)
+        self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, slot: Hashable, inputs: Hashable, make: Callable[[], Value]) -> Value:
+        """The value in a slot, which is made again when its inputs change."""
+        with self._lock:
+            if (kept := self.kept(slot, inputs)) is None:
+                kept = self.put(slot, inputs, make())
+            return kept
+
+    def put(self, slot: Hashable, inputs: Hashable, value: Value) -> Value:
+        self._kept[slot] = inputs, value
+        return value
+
+    def kept(self, slot: Hashable, inputs: Hashable) -> Any:
+        known, value = self._kept.get(slot, (None, None))
+        return value if known == inputs else None
+
+    def slide(self, entry: MarkedSlide) -> Slide:
+        return self.keep(("slide", entry.fingerprint), (entry.path, entry.mpp), entry.open)
+
+    def embedder(self, name: str) -> Steps["Embedder"]:
+        if not (embedder := self.kept("embedder", name)):
+            yield Progress("Loading the embedder (downloaded on first use)")
+            from .embedding.embedder import load_embedder
+
+            embedder = self.put("embedder", name, load_embedder(name, self.device))
+        return embedder
+
+    def tissue(self, slide: Slide) -> Steps[np.ndarray]:
+        finder = self.keep(("tissue", slide.fingerprint), slide.grid, lambda: TissueFinder(slide))
+        return (yield from finder.find())
+
+    def features(self, slide: Slide, embedder_name: str) -> Steps["SlideFeatures"]:
+        tissue = yield from self.tissue(slide)
+        embedder = yield from self.embedder(embedder_name)
+        from .embedding.features import SlideFeatures
+
+        return self.keep(
+            ("features", slide.fingerprint),
+            (slide.grid, embedder),
+            lambda: SlideFeatures(slide, tissue, embedder, self.memory),
+        )
