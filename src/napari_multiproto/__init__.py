@@ -27,9 +27,23 @@ _LAZY = {
 }
 
 __all__ = [
-    "ERASER", "Mark", "Model", "MultiprotoError", "Project", "Settings", "__version__", "dask_pyramid", "fit",
-    "fit_patches", "load_project", "open_slide", "predict", "predict_patches", "predict_project", "save_project",
-]  # fmt: skip
+    "ERASER",
+    "Mark",
+    "Model",
+    "MultiprotoError",
+    "Project",
+    "Settings",
+    "__version__",
+    "dask_pyramid",
+    "fit",
+    "fit_patches",
+    "load_project",
+    "open_slide",
+    "predict",
+    "predict_patches",
+    "predict_project",
+    "save_project",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,7 @@ class _Slide(BaseModel):
     relative_path: str | None
     fingerprint: str
     mpp: float | None
-    marks: list[_Mark] = []
+    marks: tuple[_Mark, ...] = ()
 
 
 class _Project(Document):
@@ -38,7 +38,7 @@ class _Project(Document):
     version: int = 1
     classes: tuple[TissueClass, ...]
     settings: Settings
-    slides: list[_Slide] = []
+    slides: tuple[_Slide, ...] = ()
 
 
 def save_project(project: Project, path: PathLike) -> None:

@@ -37,9 +37,10 @@ SEED = 0
 
 DEFAULT_DEVICE = "auto"
 DEFAULT_CACHE_GB = 10.0
-DECODED_TILE_BYTES = 128 << 20
+DECODED_TILE_BYTES = 64 << 20
+DISPLAY_BYTES = 192 << 20
 # The viewer relabels a whole slide from memory; a batch run visits each block once.
-INTERACTIVE_MEMORY_BYTES = 1500 << 20
+INTERACTIVE_MEMORY_BYTES = 1024 << 20
 BATCH_MEMORY_BYTES = 256 << 20
 
 OVERLAY_OPACITY = 0.4

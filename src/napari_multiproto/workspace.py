@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from .embedding.memory import BlockMemory
+from .memory import BlockMemory
 from .progress import Progress, Steps
 from .project import MarkedSlide
 from .settings import BATCH_MEMORY_BYTES, DEFAULT_DEVICE
@@ -25,6 +25,7 @@ class Workspace:
 
     def __init__(self, device: str = DEFAULT_DEVICE, memory_bytes: int = BATCH_MEMORY_BYTES) -> None:
         self.device = device
+        self.device_in_use: str | None = None
         self.memory = BlockMemory(memory_bytes)
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
         self._lock = threading.Lock()
@@ -47,12 +48,17 @@ class Workspace:
     def slide(self, entry: MarkedSlide) -> Slide:
         return self.keep(("slide", entry.fingerprint), (entry.path, entry.mpp), entry.open)
 
+    def adopt(self, entry: MarkedSlide, slide: Slide) -> None:
+        """Use a slide that is already open."""
+        self.put(("slide", entry.fingerprint), (entry.path, entry.mpp), slide)
+
     def embedder(self, name: str) -> Steps["Embedder"]:
         if not (embedder := self.kept("embedder", name)):
             yield Progress("Loading the embedder (downloaded on first use)")
             from .embedding.embedder import load_embedder
 
             embedder = self.put("embedder", name, load_embedder(name, self.device))
+            self.device_in_use = str(embedder.device)
         return embedder
 
     def tissue(self, slide: Slide) -> Steps[np.ndarray]:

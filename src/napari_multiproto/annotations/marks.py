@@ -70,9 +70,14 @@ class Painting:
         self.regions = [region for region in regions if region.area > 0]
         self._bounds = np.array([region.bounds for region in self.regions]).reshape(-1, 4)
 
-    @property
+    @cached_property
     def class_ids(self) -> set[int]:
         return {region.class_id for region in self.regions}
+
+    def class_at(self, x: float, y: float) -> int:
+        near = np.flatnonzero((self._bounds[:, :2] <= (x, y)).all(1) & (self._bounds[:, 2:] >= (x, y)).all(1))
+        hit = (self.regions[index] for index in near if shapely.contains_xy(self.regions[index].shape, x, y))
+        return next((region.class_id for region in hit), ERASER)
 
     def rasterise(self, box: Box, downsample: float) -> np.ndarray:
         """Class ids in a window of the grid at `downsample`; 0 where nothing is marked."""

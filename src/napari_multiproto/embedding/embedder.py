@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,11 +15,9 @@ from ..geometry import Box
 from ..slide import Slide
 from ..threads import one_core
 from .device import Device, choose_device
+from .network import Backbone
 from .presets import preset_named
 from .weights import fetch_weights
-
-if TYPE_CHECKING:
-    from .network import Backbone
 
 _loading = threading.RLock()
 
@@ -41,9 +38,7 @@ class Embedder:
         return f"{self.preset} {self.weights.sha256} {self.device.dtype}"
 
     @contextmanager
-    def running(self) -> Iterator["Backbone"]:
-        from .network import Backbone  # timm takes a second to import, and a warm cache never needs it
-
+    def running(self) -> Iterator[Backbone]:
         try:
             with _loading:
                 self._backbone = self._backbone or Backbone(self.preset, self.weights, self.device)

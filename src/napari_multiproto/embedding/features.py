@@ -1,14 +1,18 @@
 """One slide's embeddings: from memory, else from disk, else from the network."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import torch
 
 from ..geometry import Block
+from ..memory import BlockMemory
 from ..slide import Slide
+from ..threads import one_core
 from .cache import BlockCache
 from .embedder import Embedder
-from .memory import BlockMemory
+from .packing import pack, unpack
 from .scheduling import BlockWork, blocks_holding
 
 
@@ -32,10 +36,10 @@ class SlideFeatures:
         """Bring blocks into memory on the worker threads, yielding them as they arrive."""
         return self._work.run(blocks, self.in_memory)
 
-    def vectors(self, block: Block) -> np.ndarray:
-        """A block's float16 vectors, as (rows, columns, features)."""
-        vectors = self._memory.get((self.key, block))
-        return self._load([block])[block] if vectors is None else vectors
+    def vectors(self, block: Block, cells: Any = slice(None)) -> torch.Tensor:
+        """The vectors of a block's cells, in reading order, as (cells, features)."""
+        packed = self._memory.get((self.key, block))
+        return unpack(self._load([block])[block] if packed is None else packed, cells)
 
     def _load(self, blocks: Sequence[Block]) -> dict[Block, np.ndarray]:
         loaded = {block: vectors for block in blocks if (vectors := self._disk.read(block)) is not None}
@@ -44,6 +48,8 @@ class SlideFeatures:
         for block, vectors in zip(missing, self.embedder.embed(windows), strict=True):
             self._disk.write(block, vectors)
             loaded[block] = vectors
-        for block, vectors in loaded.items():
-            self._memory.put((self.key, block), vectors)
-        return loaded
+        with one_core():
+            packed = {block: pack(torch.from_numpy(each).flatten(0, 1)) for block, each in loaded.items()}
+        for block, each in packed.items():
+            self._memory.put((self.key, block), each)
+        return packed

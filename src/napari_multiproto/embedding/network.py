@@ -1,8 +1,9 @@
 """A timm backbone, prepared for inference."""
 
+import sys
 from itertools import pairwise
+from types import ModuleType
 
-import timm
 import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -10,6 +11,19 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from .device import Device
 from .presets import Preset
 from .weights import Weights
+
+
+def import_timm() -> ModuleType:
+    """timm pulls in Triton, whose LLVM crashes a process that has loaded Mesa's for OpenGL."""
+    hide = "vispy" in sys.modules and "triton" not in sys.modules
+    if hide:
+        sys.modules["triton"] = None  # type: ignore[assignment]
+    try:
+        import timm
+    finally:
+        if hide:
+            del sys.modules["triton"]
+    return timm
 
 
 class Backbone(nn.Module):
@@ -20,6 +34,7 @@ class Backbone(nn.Module):
 
     def __init__(self, preset: Preset, weights: Weights, device: Device) -> None:
         super().__init__()
+        timm = import_timm()  # takes a second, and a warm cache never needs it
         stages = timm.create_model(
             preset.timm_name,
             pretrained=True,
@@ -28,13 +43,12 @@ class Backbone(nn.Module):
             out_indices=preset.stages,
         ).eval()
         config = timm.get_pretrained_cfg(preset.timm_name)
-        assert config is not None
         _fold_batch_norms(stages)
         self.stages = stages
         self.register_buffer("mean", 255 * torch.tensor(config.mean))
         self.register_buffer("scale", 1 / (255 * torch.tensor(config.std)))
         self.requires_grad_(False).to(device.torch_device)
-        self.stages.to(dtype=device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.stages.to(dtype=device.dtype, memory_format=torch.channels_last)
         self.dtype = device.dtype
 
     def forward(self, windows: torch.Tensor) -> list[torch.Tensor]:

@@ -24,7 +24,7 @@ def embed_patches(
         slides = [open_slide(path, mpp) for path in paths[start : start + CHUNK_PATCHES]]
         return _mean_vectors(slides, embedder, turns)
 
-    chunks, starts = [], range(0, len(paths), CHUNK_PATCHES)
+    chunks, starts = list[np.ndarray](), range(0, len(paths), CHUNK_PATCHES)
     for first in range(0, len(starts), 4 * WORKER_COUNT):
         yield Progress("Embedding patches", starts[first], len(paths))
         chunks += workers().map(embed, starts[first : first + 4 * WORKER_COUNT])

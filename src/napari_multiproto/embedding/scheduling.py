@@ -37,6 +37,12 @@ def in_view_first(blocks: Iterable[Block], grid: CellGrid, focus: Focus | None) 
         yield left.pop()
 
 
+def blocks_in_view(grid: CellGrid, focus: Focus | None) -> Box:
+    everything = Box.of_shape(grid.block_shape)
+    view = focus() if focus else None
+    return view.scale(1 / (grid.cell_px * BLOCK_CELLS)).clip(everything) if view else everything
+
+
 class BlockWork:
     """Runs `task` on batches of blocks. A job that replaces another picks up its blocks in flight."""
 
@@ -49,7 +55,7 @@ class BlockWork:
         """Yield blocks as they finish, and an empty list now and then so that a cancel is noticed."""
         queue, waiting = iter(blocks), dict[Block, Future[object]]()
         while True:
-            finished = []
+            finished: list[Block] = []
             # One batch more than there are threads: none idles, and little is wasted on a cancel.
             while len(waiting) <= WORKER_COUNT * self._batch_size and len(finished) < 64:
                 if not (batch := list(islice(queue, self._batch_size))):

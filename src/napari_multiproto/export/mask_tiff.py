@@ -25,7 +25,7 @@ def write_mask(path: Path, mask: Mask, mpp_yx: tuple[float, float] | None) -> St
     done, total = 0, sum(map(len, boxes.values()))
     with replacing(path) as scratch, tifffile.TiffWriter(scratch, bigtiff=True) as tiff:
         for step in steps:
-            # The writer pulls tiles and can't pause, so they are compressed first: a small fraction of a level.
+            # The writer pulls tiles and can't pause, so each level is compressed first.
             tiles = []
             for box in boxes[step]:
                 tiles.append(_encoded(mask.read(box, step)))
@@ -50,9 +50,9 @@ def _encoded(labels: np.ndarray) -> bytes:
     if labels.min() == labels.max():
         return _constant_tile(int(labels.flat[0]))
     padding = [(0, TILE_PX - side) for side in labels.shape]
-    return bytes(imagecodecs.lzw_encode(np.pad(labels, padding)))
+    return bytes(imagecodecs.lzw_encode(np.pad(labels, padding).tobytes()))
 
 
 @cache
 def _constant_tile(value: int) -> bytes:
-    return bytes(imagecodecs.lzw_encode(np.full((TILE_PX, TILE_PX), value, np.uint8)))
+    return bytes(imagecodecs.lzw_encode(bytes([value]) * TILE_PX**2))

@@ -11,7 +11,7 @@ from ..annotations.marks import Painting
 from ..embedding.embedder import Embedder
 from ..embedding.features import SlideFeatures
 from ..embedding.patches import embed_patches
-from ..embedding.scheduling import Focus, in_view_first
+from ..embedding.scheduling import Focus, blocks_in_view, in_view_first
 from ..geometry import Block, Box
 from ..mask import NO_TISSUE, PENDING, ArrayMask
 from ..model import Model
@@ -22,7 +22,6 @@ from ..prototypes.supports import choose_supports, share_evenly, spread_out
 from ..prototypes.tiles import TileLabeller, TileWindows
 from ..settings import SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
-from ..threads import one_core
 from ..workspace import Workspace
 
 PREVIEW_BLOCKS = 2  # for each class
@@ -70,7 +69,7 @@ def fit_patches(
         # Tissue has no up: turned copies teach the metric to ignore direction, where supports are few.
         turns = min(SUPPORTS_PER_CLASS // len(chosen), 4)
         vectors = yield from embed_patches(chosen, mpp, embedder, turns)
-        summaries[tissue_class.id] = _summary(np.vstack(list(vectors)), settings)
+        summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k)
     return _model(tuple(patches), summaries, settings, embedder)
 
 
@@ -104,7 +103,9 @@ def label(
     total = len(features.tissue_blocks)
     ready = {block for block in features.tissue_blocks if features.in_memory(block)}
     queue = in_view_first(sorted(ready), grid, focus)
-    while batch := list(islice(queue, LABEL_BATCH_BLOCKS)):
+    size = min(max(blocks_in_view(grid, focus).area, 1), LABEL_BATCH_BLOCKS)
+    while batch := list(islice(queue, size)):
+        size = LABEL_BATCH_BLOCKS
         labeller.score(sorted(_with_neighbours(batch) & ready))
         write(batch)
         yield Progress("Classifying", len(labeller.scored), total, mask)
@@ -113,7 +114,7 @@ def label(
         if batch:
             labeller.score(batch)
             write(sorted(_with_neighbours(batch) & labeller.scored))
-        yield Progress("Classifying", len(labeller.scored), total, mask if batch else None)
+        yield Progress("Classifying", len(labeller.scored), total, mask if labeller.scored else None)
     return mask
 
 
@@ -176,15 +177,10 @@ def _fit(project: Project, supports: Supports, workspace: Workspace) -> Steps[Mo
                     done += len(batch)
                     yield Progress("Embedding the strokes", done, len(needed))
                 vectors.append(windows.vectors())
-            summary = workspace.put(slot, inputs, _summary(np.vstack(vectors), settings))
+            summary = workspace.put(slot, inputs, ClassSummary.of(np.vstack(vectors), settings.k))
         summaries[class_id] = summary
     classes = tuple(each for each in project.classes if each.id in summaries)
     return _model(classes, summaries, settings, (yield from workspace.embedder(settings.embedder)))
-
-
-def _summary(supports: np.ndarray, settings: Settings) -> ClassSummary:
-    with one_core():
-        return ClassSummary.of(supports, settings.k)
 
 
 def _model(

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+import torch
+from scipy import special
 
 from ..settings import COVARIANCE_SHRINKAGE, MIN_CLUSTER_SUPPORTS, SEED
+from ..threads import one_core
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +25,11 @@ class ClassSummary:
     def of(cls, supports: np.ndarray, k: int) -> "ClassSummary":
         supports = np.asarray(supports, np.float32)
         mean = supports.mean(0)
-        centred = supports - mean
-        covariance = centred.T @ centred / len(supports)
-        return cls(supports.astype(np.float16), mean, covariance, cluster_centres(supports, k))
+        centred = torch.from_numpy(supports - mean)
+        with one_core():  # and torch, since numpy's idle BLAS threads would spin while the viewer draws
+            covariance = (centred.T @ centred / len(supports)).numpy()
+            stored = torch.from_numpy(supports).half().numpy()
+            return cls(stored, mean, covariance, cluster_centres(supports, k))
 
 
 def cluster_centres(supports: np.ndarray, k: int) -> np.ndarray:
@@ -79,10 +83,14 @@ def fit_prototypes(classes: Mapping[int, ClassSummary]) -> Prototypes:
     covariance *= 1 - COVARIANCE_SHRINKAGE
     covariance[np.diag_indices_from(covariance)] += COVARIANCE_SHRINKAGE * variance
     prototypes = (np.vstack([each.centres for each in summaries]) - centre) / spread
-    directions = linalg.cho_solve(linalg.cho_factor(covariance, check_finite=False), prototypes.T)
+    with one_core():
+        factor = torch.linalg.cholesky(torch.from_numpy(covariance))
+        directions = torch.cholesky_solve(torch.from_numpy(prototypes.T), factor).numpy()
     weights = directions / spread[:, None]
     return Prototypes(
         class_ids=np.repeat(list(classes), [len(each.centres) for each in summaries]).astype(np.uint8),
         weights=np.ascontiguousarray(weights, np.float32),
-        offsets=(-0.5 * (prototypes.T * directions).sum(0) - centre @ weights).astype(np.float32),
+        offsets=(-0.5 * (prototypes.T * directions).sum(0) - (centre[:, None] * weights).sum(0)).astype(
+            np.float32
+        ),
     )

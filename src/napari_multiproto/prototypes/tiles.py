@@ -46,18 +46,19 @@ class TileWindows:
 
     def vectors(self) -> np.ndarray:
         """The tiles' embeddings, as (tiles, features)."""
-        rows, columns = np.mod(np.divmod(self._cells, self._features.grid.shape[1]), BLOCK_CELLS)
+        grid = self._features.grid
+        rows, columns = np.mod(np.divmod(self._cells, grid.shape[1]), BLOCK_CELLS)
         order = np.argsort(self._block_of_cell, kind="stable")
         in_block = np.split(order, np.cumsum(np.bincount(self._block_of_cell))[:-1])
-        gathered = [
-            self._features.vectors(block)[rows[chosen], columns[chosen]]
-            for block, chosen in zip(self.blocks, in_block, strict=True)
-        ]
         pooling = sparse.csr_array(
             (self._weights, (self._tile, np.argsort(order)[self._cell])), (self._count, len(order))
         )
         with one_core():
-            return pooling @ torch.from_numpy(np.concatenate(gathered)).float().numpy()
+            gathered = [
+                self._features.vectors(block, rows[chosen] * grid.cells_of(block).shape[1] + columns[chosen])
+                for block, chosen in zip(self.blocks, in_block, strict=True)
+            ]
+            return pooling @ torch.cat(gathered).numpy()
 
 
 class TileLabeller:
@@ -78,7 +79,7 @@ class TileLabeller:
             for block in blocks:
                 if block in self.scored:
                     continue
-                vectors = torch.from_numpy(self._features.vectors(block)).flatten(0, 1).float()
+                vectors = self._features.vectors(block)
                 cells, first = self._features.grid.cells_of(block), 1 + len(self.scored) * BLOCK_CELLS**2
                 torch.addmm(
                     self._offsets, vectors, self._weights, out=self._scores[first : first + cells.area]

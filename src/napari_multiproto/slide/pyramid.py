@@ -1,13 +1,19 @@
 """Slides and label images as lazy pyramids whose levels halve exactly."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from PIL import Image
 
 from ..errors import SlideError
 from ..geometry import Box, halvings, shape_at
+from ..memory import BlockMemory
+from ..progress import Progress, Steps
+from ..settings import DISPLAY_BYTES
+from ..threads import WORKER_COUNT, workers
 from .slide import Slide
 
 CHUNK_PX = 512
@@ -24,9 +30,9 @@ class LazyLevel:
 
     def __getitem__(self, key: Any) -> np.ndarray:
         key = key if isinstance(key, tuple) else (key,)
-        rows, columns, *rest = (*key, *[slice(None)] * (self.ndim - len(key)))
+        rows, columns, *rest = list(key) + [slice(None)] * (self.ndim - len(key))
         (top, bottom, row_pick), (left, right, column_pick) = map(_span, (rows, columns), self.shape)
-        return self.read(Box(top, left, bottom, right))[row_pick, column_pick, *rest]
+        return self.read(Box(top, left, bottom, right))[(row_pick, column_pick, *rest)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -52,25 +58,56 @@ def level_shapes(shape: tuple[int, int], smallest_side: int = SMALLEST_SIDE_PX) 
     return {each: (rows * downsamples[-1] // each, columns * downsamples[-1] // each) for each in downsamples}
 
 
-def dask_pyramid(slide: Slide, on_damage: Callable[[SlideError], object] | None = None) -> list[da.Array]:
-    """The slide as RGB dask arrays. With `on_damage`, an unreadable chunk is reported and left blank."""
+class SlidePyramid:
+    """The slide at every power of two. With `on_damage`, an unreadable chunk is reported and left blank."""
 
-    def level(downsample: int, shape: tuple[int, int]) -> da.Array:
-        def read(box: Box) -> np.ndarray:
-            try:
-                return slide.read(box, downsample)
-            except SlideError as error:
-                if on_damage is None:
-                    raise
-                on_damage(error)
-                return np.full((*box.shape, 3), slide.source.background, np.uint8)
+    def __init__(self, slide: Slide, on_damage: Callable[[SlideError], object] | None = None) -> None:
+        self._slide, self._on_damage, self._shapes = slide, on_damage, level_shapes(slide.shape)
+        self._chunks = BlockMemory(DISPLAY_BYTES)
 
-        return da.from_array(
-            LazyLevel((*shape, 3), read),
-            chunks=(CHUNK_PX, CHUNK_PX, 3),
-            name=f"slide-{slide.fingerprint}-{slide.revision}-{downsample}",
-            inline_array=True,
-            meta=np.empty((0, 0, 0), np.uint8),
-        )
+    def arrays(self) -> list[da.Array]:
+        return [
+            da.from_array(
+                LazyLevel((*shape, 3), partial(self._read, downsample)),
+                chunks=(CHUNK_PX, CHUNK_PX, 3),
+                name=f"slide-{self._slide.fingerprint}-{self._slide.revision}-{downsample}",
+                inline_array=True,
+                meta=np.empty((0, 0, 0), np.uint8),
+            )
+            for downsample, shape in self._shapes.items()
+        ]
 
-    return [level(downsample, shape) for downsample, shape in level_shapes(slide.shape).items()]
+    def read_overview(self) -> Steps[None]:
+        """Read the coarsest levels ahead, since napari would do it on the GUI thread."""
+        levels = list(self._shapes.items())[-3:]
+        for downsample, shape in levels:
+            boxes = list(Box.of_shape(shape).split(CHUNK_PX))
+            for done in range(0, len(boxes), 4 * WORKER_COUNT):
+                yield Progress("Opening the slide", done, len(boxes))
+                list(workers().map(partial(self._read, downsample), boxes[done : done + 4 * WORKER_COUNT]))
+
+    def _read(self, downsample: int, box: Box) -> np.ndarray:
+        pixels = np.empty((*box.shape, 3), np.uint8)
+        for row, column in box.tile_indices(CHUNK_PX, CHUNK_PX):
+            whole = Box.of_tile(row, column, CHUNK_PX, CHUNK_PX).clip(Box.of_shape(self._shapes[downsample]))
+            if (chunk := self._chunks.get((downsample, whole))) is None:
+                self._chunks.put((downsample, whole), chunk := self._chunk(downsample, whole))
+            shared = whole.clip(box)
+            pixels[shared.within(box)] = chunk[shared.within(whole)]
+        return pixels
+
+    def _chunk(self, downsample: int, box: Box) -> np.ndarray:
+        if downsample >= 2 * self._slide.downsamples[-1]:  # beyond the file's own levels
+            return np.asarray(Image.fromarray(self._read(downsample // 2, box.scale(2))).reduce(2))
+        try:
+            return self._slide.read(box, downsample)
+        except SlideError as error:
+            if self._on_damage is None:
+                raise
+            self._on_damage(error)
+            return np.full((*box.shape, 3), self._slide.source.background, np.uint8)
+
+
+def dask_pyramid(slide: Slide) -> list[da.Array]:
+    """The slide as lazy RGB arrays, each half the size of the last, padded with the background."""
+    return SlidePyramid(slide).arrays()

@@ -1,5 +1,6 @@
-"""One memory budget for the blocks of every open slide."""
+"""Keeping arrays in memory, within a budget."""
 
+import mmap
 import threading
 from collections.abc import Hashable
 
@@ -22,6 +23,10 @@ class BlockMemory:
             return self._arrays.get(key)
 
     def put(self, key: Hashable, array: np.ndarray) -> None:
+        if not 0 < array.nbytes <= self._arrays.maxsize:
+            return
+        # Pages of its own: on the heap it would pin the network's freed buffers around it.
+        kept = np.ndarray(array.shape, array.dtype, mmap.mmap(-1, array.nbytes))
+        kept[:] = array
         with self._lock:
-            if array.nbytes <= self._arrays.maxsize:
-                self._arrays[key] = array
+            self._arrays[key] = kept

@@ -1,0 +1,132 @@
+"""Time the viewer on a large slide, with mouse events in a real window.
+
+python benchmarks/interaction.py STEM     (STEM.svs and STEM.geojson, from mosaic.py)
+
+Every time ends when a frame that shows the result has been drawn.
+"""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from itertools import cycle, islice
+from pathlib import Path
+
+import napari
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from napari_multiproto import Project, Settings, open_slide
+from tests.driver import User, pause, wait_until
+
+STROKES = 20
+
+
+class Stopwatch:
+    """Notes when the overlay's data changes, and when the next frame is finished."""
+
+    def __init__(self, user: User) -> None:
+        self.user, self.frames, self.changes = user, list[float](), list[float]()
+        user.canvas.frameSwapped.connect(lambda: self.frames.append(time.perf_counter()))
+
+    def watch(self, layer: napari.layers.Layer) -> None:
+        layer.events.set_data.connect(lambda: self.changes.append(time.perf_counter()))
+
+    def frame_after(self, moment: float) -> float:
+        self.user.canvas.update()
+        wait_until(lambda: bool(self.frames) and self.frames[-1] > moment)
+        return next(each for each in self.frames if each > moment)
+
+    def stroke(self, x: float, y: float, length: float) -> tuple[float, float]:
+        """When the button was released, and how long after that the overlay showed new classes."""
+        points = [(x + length * step, y) for step in np.linspace(-0.5, 0.5, 5)]
+        self.user.drag(*points, release=False)
+        pause(0.15)
+        self.changes.clear()
+        start = time.perf_counter()
+        self.user.release(points[-1])
+        wait_until(lambda: bool(self.changes))
+        return start, self.frame_after(self.changes[0]) - start
+
+
+def peak_memory() -> Callable[[], float]:
+    process, peak = psutil.Process(), [0]
+
+    def sample() -> None:
+        while True:
+            peak[0] = max(peak[0], process.memory_info().rss)
+            time.sleep(0.05)
+
+    threading.Thread(target=sample, daemon=True).start()
+    return lambda: peak[0] / 1e9
+
+
+def load_weights() -> None:
+    from napari_multiproto.embedding.embedder import load_embedder
+    from napari_multiproto.prototypes.fitting import ClassSummary
+
+    with load_embedder(Settings().embedder, "auto").running():
+        ClassSummary.of(np.eye(16), 2)
+
+
+def report(name: str, seconds: list[float]) -> None:
+    tail = f", 95th percentile {1000 * np.percentile(seconds, 95):.0f} ms" if len(seconds) > 1 else ""
+    print(f"{name}: {1000 * np.median(seconds):.0f} ms{tail}", flush=True)
+
+
+def main(stem: str) -> None:
+    peak, path = peak_memory(), Path(f"{stem}.svs")
+    truth = Project().with_annotations(open_slide(path), f"{stem}.geojson")
+    places = [(mark.class_id, *mark.geometry.centroid.coords[0]) for mark in truth.slides[0].marks]
+    user = User(napari.Viewer())
+    user.viewer.window.resize(1366, 768)
+    watch = Stopwatch(user)
+    pause(1)
+
+    start = time.perf_counter()
+    user.controller.open(path)
+    wait_until(lambda: user.controller.session is not None)
+    report("slide shown", [watch.frame_after(time.perf_counter()) - start])
+    user.controller.cancel()  # no head start: the cache stays cold while the weights load
+    load_weights()
+    opened = time.perf_counter()
+    watch.watch(user.scene.overlay.layer)
+    for each in truth.classes:
+        user.controller.edit(lambda project, each=each: project.with_class(each.name))
+
+    def brush(class_id: int, x: float, y: float, zoom: float = 0.2) -> tuple[float, float]:
+        user.controller.select_class(class_id)
+        user.look_at(x, y, zoom)
+        return watch.stroke(x, y, 300)
+
+    first, second = places[0], next(each for each in places if each[0] != places[0][0])
+    user.look_at(*first[1:], 0.2)
+    user.controller.select_class(first[0])
+    user.drag(first[1:], (first[1] + 200, first[2]))
+    user.controller.cancel()
+    report("first overlay, cold cache", [brush(*second)[1]])
+    report("stroke to overlay while embedding", [brush(*each)[1] for each in places])
+    user.wait()
+    print(f"whole slide embedded after {time.perf_counter() - opened:.0f} s")
+
+    for name, zoom in (("1.6 mm view", 0.2), ("whole slide in view", 0.0065)):
+        visible, whole = [], []
+        for class_id, x, y in islice(cycle(places), STROKES):
+            start, shown = brush(class_id, x, y + 60 + len(visible), zoom)
+            user.wait()
+            visible.append(shown)
+            whole.append(watch.frame_after(watch.changes[-1]) - start)
+        report(f"warm, {name}: stroke to overlay", visible)
+        report(f"warm, {name}: whole slide", whole)
+    print(f"peak memory: {peak():.2f} GB")
+    user.viewer.close()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.setdefault("MULTIPROTO_CACHE", f"{scratch}/cache")
+        os.environ["MULTIPROTO_PROJECTS"] = f"{scratch}/projects"
+        main(sys.argv[1])

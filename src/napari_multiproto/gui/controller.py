@@ -1,0 +1,308 @@
+"""What the dock's buttons and keys do, with no widgets in it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from .. import pipeline
+from ..annotations.marks import ERASER, Mark
+from ..errors import MultiprotoError
+from ..progress import Progress, Steps
+from ..project import Project
+from ..settings import DEFAULT_DEVICE
+from ..slide.pyramid import SlidePyramid
+from .brush import Tool
+from .document import Document, Opened, open_work
+from .jobs import Runner
+from .keys import bind_keys
+from .layers import TAG, role_of, warm_up_napari
+from .live import LiveClassifier
+from .scene import Scene
+
+log = logging.getLogger("napari_multiproto")
+
+
+@dataclass(eq=False)
+class Session:
+    """Everything that belongs to the open slide."""
+
+    document: Document
+    scene: Scene
+    live: LiveClassifier
+    source: Path  # the slide or project that the user opened
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, show: Callable[[str], object]) -> None:
+        super().__init__(logging.WARNING)
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(RuntimeError):  # Qt has already deleted the controller
+            self._show(record.getMessage())
+
+
+class Controller(QObject):
+    changed = Signal()
+    _problem = Signal(str)  # carries a message from any thread to the GUI's
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self.viewer = viewer
+        self.session: Session | None = None
+        self.device, self.live_update = DEFAULT_DEVICE, True
+        self.message, self.message_is_problem, self.save_problem = "", False, ""
+        self.opening, self.classifying, self.writing = Runner(), Runner(), Runner()
+        for runner in self.runners:
+            runner.failed.connect(self.report)
+            runner.busy_changed.connect(self.changed)
+        self._problem.connect(self.report)
+        self._warnings = _Warnings(self._problem.emit)
+        self._unbind_keys: Callable[[], None] = lambda: None
+        viewer.layers.events.inserted.connect(self._on_layer_added)
+        viewer.layers.events.removed.connect(self._on_layer_removed)
+        viewer.layers.selection.events.active.connect(self._announce)
+        self._arranging_layers = False
+        warm_up_napari()
+        for layer in viewer.layers:
+            self._adopt(layer)
+
+    @property
+    def runners(self) -> tuple[Runner, ...]:
+        """In the order in which they matter to the user."""
+        return self.opening, self.writing, self.classifying
+
+    @property
+    def busiest(self) -> Runner | None:
+        """The job that the progress bar shows and Cancel stops."""
+        return next((each for each in self.runners if each.busy), None)
+
+    def report(self, message: str, *, problem: bool = True) -> None:
+        self.message, self.message_is_problem = message, problem
+        self.changed.emit()
+
+    def open(self, path: Path, mpp: float | None = None, example_strokes: Path | None = None) -> None:
+        """Open a slide or project. If that fails, the one that is open stays."""
+
+        def steps() -> Steps[tuple[Opened, SlidePyramid]]:
+            opened = yield from open_work(path, mpp, example_strokes)
+            pyramid = SlidePyramid(opened.slide, lambda error: log.warning("%s", error))
+            yield from pyramid.read_overview()
+            return opened, pyramid
+
+        self.report("")
+        log.addHandler(self._warnings)
+        self.opening.start(steps(), lambda result: self._begin(result[0], result[1], path, mpp is not None))
+
+    def close_slide(self) -> None:
+        if session := self.session:
+            session.scene.detach()  # first, since it finishes a stroke that is under way
+            session.live.detach()
+            self._unbind_keys()
+            log.removeHandler(self._warnings)
+            session.document.flush()
+            self.session = None
+            self.changed.emit()
+
+    def shut_down(self) -> None:
+        for runner in self.runners:
+            runner.cancel()
+        self.close_slide()
+        log.removeHandler(self._warnings)
+        self.viewer.layers.events.inserted.disconnect(self._on_layer_added)
+        self.viewer.layers.events.removed.disconnect(self._on_layer_removed)
+        self.viewer.layers.selection.events.active.disconnect(self._announce)
+
+    def edit(self, change: Callable[[Project], Project]) -> None:
+        if self.session:
+            self.message = ""
+            with self._reporting():
+                self.session.document.edit(change(self.session.document.project))
+
+    def undo(self) -> None:
+        if self.session:
+            self.session.document.undo()
+
+    def redo(self) -> None:
+        if self.session:
+            self.session.document.redo()
+
+    def add_class(self) -> None:
+        self.edit(Project.with_class)
+        if self.session:
+            self.select_class(self.session.document.project.classes[-1].id)
+
+    def select_class(self, class_id: int) -> None:
+        if self.session:
+            self.session.scene.brush.class_id = class_id
+            self.use(Tool.BRUSH)
+
+    @property
+    def tool(self) -> Tool:
+        brush = self.session.scene.brush if self.session else None
+        return brush.tool if brush and self.viewer.layers.selection.active is brush.layer else Tool.PAN
+
+    def use(self, tool: Tool) -> None:
+        if self.session:
+            self.session.scene.activate_strokes()
+            self.session.scene.brush.use(tool if self.session.document.project.classes else Tool.PAN)
+            self.changed.emit()
+
+    def set_live_update(self, enabled: bool) -> None:
+        self.live_update = enabled
+        if self.session:
+            self.session.live.enabled = enabled
+            if not self.session.live.is_up_to_date:
+                self.session.live.follow()
+        self.changed.emit()
+
+    def toggle_overlay(self) -> None:
+        if self.session and (overlay := self.session.scene.overlay):
+            overlay.layer.visible = not overlay.layer.visible
+
+    def recompute(self) -> None:
+        if self.session:
+            self.report("")
+            self.session.live.recompute()
+
+    def cancel(self) -> None:
+        if runner := self.busiest:
+            runner.cancel()
+
+    def import_annotations(self, path: Path) -> None:
+        if not (session := self.session):
+            return
+        document, before = session.document, session.document.project
+
+        def steps() -> Steps[Project]:
+            yield Progress("Reading annotations")
+            project = before.with_annotations(document.slide, path)
+            _ = project.marked_classes()
+            return project
+
+        def done(project: Project) -> None:
+            if self.session is session:
+                # A stroke made meanwhile must not be dropped, so read them onto the newer project.
+                document.edit(project) if document.project is before else self.import_annotations(path)
+
+        self.report("")
+        self.opening.start(steps(), done)
+
+    def save_project_as(self, path: Path) -> None:
+        if self.session:
+            with self._reporting():
+                self.session.document.save_as(path)
+                self.session.source = path
+
+    def export(self, folder: Path) -> None:
+        if session := self.session:
+            steps = pipeline.export(
+                session.document.project, session.document.slide, folder, session.live.workspace
+            )
+            self._write(
+                steps, lambda results: f"Wrote {results.mask.name} and the files beside it to {folder}"
+            )
+
+    def save_model(self, path: Path) -> None:
+        if session := self.session:
+            project = session.document.project
+
+            def steps() -> Steps[None]:
+                (yield from pipeline.fit(project, session.live.workspace)).save(path)
+
+            self._write(steps(), lambda _: f"Wrote {path}")
+
+    def _write(self, steps: Steps[Any], describe: Callable[[Any], str]) -> None:
+        self.report("")
+        self.writing.start(steps, lambda result: self.report(describe(result), problem=False))
+
+    def _begin(self, opened: Opened, pyramid: SlidePyramid, source: Path, mpp_given: bool) -> None:
+        previous = self.session
+        self.close_slide()
+        if previous and previous.document.file.path == opened.file.path:
+            # The same work again: strokes made while it was opening are newer than what was read.
+            opened = Opened(
+                opened.slide, previous.document.project.with_slide(opened.slide), previous.document.file
+            )
+        document = Document(opened)
+        self._arranging_layers = True
+        try:
+            scene = Scene(self.viewer, document, pyramid, source, self._add_stroke)
+        finally:
+            self._arranging_layers = False
+        live = LiveClassifier(document, scene, self.device, self.classifying, self.live_update)
+        self.session = Session(document, scene, live, source)
+        document.changed.connect(self._on_edit)
+        document.save_finished.connect(self._on_saved)
+        live.changed.connect(self.changed)
+        if scene.overlay:
+            scene.overlay.layer.events.visible.connect(self._announce)
+        log.addHandler(self._warnings)
+        self._unbind_keys = bind_keys(self, self.session)
+        if mpp_given or not document.is_saved:
+            document.save()
+        self.save_problem = ""
+        self._on_edit(None)
+
+    def _add_stroke(self, mark: Mark) -> None:
+        if session := self.session:
+            self.edit(lambda project: project.with_marks(session.document.slide, mark))
+
+    def _on_edit(self, before: Project | None) -> None:
+        if session := self.session:
+            session.live.follow(before)
+            session.scene.sync()
+            brush, ids = session.scene.brush, [each.id for each in session.document.project.classes]
+            if brush.class_id not in ids:
+                brush.class_id = ids[0] if ids else ERASER
+                brush.use(Tool.BRUSH if ids else Tool.PAN)
+            self.changed.emit()
+
+    def _on_saved(self, problem: str) -> None:
+        saved = not self.session or self.session.document.is_saved
+        self.save_problem = "" if saved else problem
+        self.report(problem) if problem and saved else self.changed.emit()
+
+    def _announce(self) -> None:
+        self.changed.emit()
+
+    def _on_layer_added(self, event: Any) -> None:
+        if not self._arranging_layers:
+            self._adopt(event.value)
+
+    def _adopt(self, layer: Any) -> None:
+        """Take over a slide that the reader, a sample or an earlier dock put into the viewer."""
+        if role_of(layer) == "slide":
+            tag = layer.metadata[TAG]
+            if not (
+                self.session and self.session.source == Path(tag["path"]) and layer.name.endswith(" copy")
+            ):
+                self.open(
+                    Path(tag["path"]), None, Path(tag["example_strokes"]) if tag["example_strokes"] else None
+                )
+
+    def _on_layer_removed(self, event: Any) -> None:
+        if self._arranging_layers or role_of(event.value) != "slide":
+            return
+        if self.session and event.value is self.session.scene.image:
+            leftovers = self.session.scene.layers
+            self.close_slide()
+            # napari may be in the middle of removing several layers.
+            QTimer.singleShot(
+                0,
+                lambda: [self.viewer.layers.remove(each) for each in leftovers if each in self.viewer.layers],
+            )
+        elif not self.session:
+            self.opening.cancel()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except MultiprotoError as error:
+            self.report(str(error))

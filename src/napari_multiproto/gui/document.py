@@ -1,0 +1,134 @@
+"""The open slide and its project, with undo and autosave."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from qtpy.QtCore import QObject, Signal
+
+from ..annotations.marks import Painting
+from ..autosave import ProjectFile, project_path_for
+from ..errors import StorageError
+from ..progress import Progress, Steps
+from ..project import Project
+from ..settings import PROJECT_SUFFIX
+from ..slide import Slide, open_slide
+from .jobs import message_for
+
+# One thread keeps saves in order, and Python finishes its queue before it exits.
+_saver = ThreadPoolExecutor(1, thread_name_prefix="multiproto-save")
+# Work that could not be written stays here, so that reopening its slide still brings it back.
+_unsaved: dict[Path, Project] = {}
+
+
+@dataclass(frozen=True)
+class Opened:
+    slide: Slide
+    project: Project
+    file: ProjectFile
+
+
+def open_work(path: Path, mpp: float | None = None, example_strokes: Path | None = None) -> Steps[Opened]:
+    """Open a project, or a slide with whatever was last done on it."""
+    yield Progress("Opening the slide")
+    _saver.submit(lambda: None).result()
+    slide = None if path.suffix.lower() == PROJECT_SUFFIX else open_slide(path)
+    file = ProjectFile(project_path_for(slide) if slide else path)
+    project = _unsaved.get(file.path) or file.load()
+    if slide is None:
+        if not project.slides:
+            raise StorageError(f"{path} is missing or names no slide. Check the path.")
+        slide = project.slides[0].open()
+    if mpp is None:
+        mpp = project.entry(slide).mpp
+    slide = slide if mpp == slide.given_mpp else open_slide(slide.path, mpp)
+    if example_strokes and not project.slides:
+        project = project.with_annotations(slide, example_strokes)
+    project = project.with_slide(slide)
+    _ = project.marked_classes()  # works out the painted regions here, off the GUI thread
+    return Opened(slide, project, file)
+
+
+class Document(QObject):
+    changed = Signal(object)  # the project as it was before
+    save_finished = Signal(str)  # what went wrong, if anything
+
+    def __init__(self, opened: Opened) -> None:
+        super().__init__()
+        self.slide, self.project, self.file = opened.slide, opened.project, opened.file
+        self._past: list[Project] = []
+        self._future: list[Project] = []
+        self._saving: Future[None] | None = None
+
+    @property
+    def painting(self) -> Painting:
+        return self.project.entry(self.slide).painting
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._past)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self._future)
+
+    @property
+    def is_saved(self) -> bool:
+        return self.file.path not in _unsaved
+
+    def edit(self, project: Project) -> None:
+        """Take a new state of the project. Changes to classes and marks can be undone."""
+        if project != self.project:
+            if project.settings == self.project.settings:
+                self._past.append(self._without_derived_data())
+                self._future.clear()
+            self._become(project)
+
+    def undo(self) -> None:
+        self._travel(self._past, self._future)
+
+    def redo(self) -> None:
+        self._travel(self._future, self._past)
+
+    def save_as(self, path: Path) -> None:
+        """Go on saving to `path`, which the user has agreed to replace if it exists."""
+        self.file = ProjectFile(path)
+        self.save()
+
+    def save(self) -> None:
+        if self._saving:
+            self._saving.cancel()  # if it is still queued, this newer state stands in for it
+        self._saving = _saver.submit(self._write, self.file, self.project)
+
+    def flush(self) -> None:
+        if not self.is_saved:
+            self.save()
+        if self._saving:
+            self._saving.result()
+
+    def _without_derived_data(self) -> Project:
+        return replace(self.project, slides=tuple(replace(each) for each in self.project.slides))
+
+    def _travel(self, source: list[Project], destination: list[Project]) -> None:
+        if source:
+            destination.append(self._without_derived_data())
+            self._become(replace(source.pop(), settings=self.project.settings))
+
+    def _become(self, project: Project) -> None:
+        before, self.project = self.project, project
+        self.save()
+        self.changed.emit(before)
+
+    def _write(self, file: ProjectFile, project: Project) -> None:
+        path, problem = file.path, ""
+        try:
+            file.save(project)
+            _unsaved.pop(path, None)
+            if file.path != path:
+                problem = f"Another window has changed {path.name}, so this one now saves to {file.path}."
+        except Exception as error:
+            _unsaved[path] = project
+            problem = f"NOT SAVED. {message_for(error)} Use “Save project as” before you quit."
+        with suppress(RuntimeError):  # Qt has already deleted this object
+            self.save_finished.emit(problem)

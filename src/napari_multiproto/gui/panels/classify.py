@@ -1,0 +1,71 @@
+"""Step 4: how and when the slide is classified."""
+
+from functools import partial
+from typing import Any
+
+from magicgui.widgets import ComboBox, SpinBox
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QLabel
+
+from ...embedding.presets import PRESETS
+from ...settings import CELL_UM, DEFAULTS, K_RANGE, TILE_UM_RANGE
+from ..controller import Controller
+from .panel import Panel, button
+
+
+class ClassifyPanel(Panel):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__("4  Classify", controller)
+        self.live = QCheckBox("Live", toolTip="Update after every stroke", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.live.clicked.connect(controller.set_live_update)
+        self.shown = QCheckBox("Show (H)", toolTip="Show the overlay", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.shown.clicked.connect(controller.toggle_overlay)
+        self.recompute = button("Recompute", controller.recompute)
+        self.fields: dict[str, Any] = {
+            "k": SpinBox(
+                min=K_RANGE[0], max=K_RANGE[1], tooltip="Prototypes a class: more for varied classes"
+            ),
+            "tile_um": SpinBox(
+                value=int(DEFAULTS.tile_um),
+                min=TILE_UM_RANGE[0],
+                max=TILE_UM_RANGE[1],
+                step=CELL_UM,
+                tooltip="Tile size in µm: larger is smoother, smaller follows finer structures",
+            ),
+            "embedder": ComboBox(choices=list(PRESETS), tooltip="The embedder"),
+        }
+        for name, field in self.fields.items():
+            field.native.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+            if isinstance(field, SpinBox):
+                field.native.setKeyboardTracking(False)
+                field.native.setStyleSheet("min-width: 50px; padding: 1px 4px;")
+                field.native.editingFinished.connect(field.native.clearFocus)
+            field.changed.connect(partial(self._change, name))
+        k, tile, embedder = (field.native for field in self.fields.values())
+        self.add_row(self.live, self.shown, self.recompute)
+        self.add_row(QLabel("k"), k, QLabel("Tile µm"), tile)
+        self.add_row(QLabel("Embedder"), embedder)
+
+    def next_step(self) -> str:
+        session = self.controller.session
+        if not session or session.live.is_up_to_date:
+            return ""
+        if session.live.enabled and self.controller.classifying.busy:
+            return ""
+        return "The overlay is not up to date. Press Recompute."
+
+    def refresh(self) -> None:
+        session = self.controller.session
+        self.setEnabled(bool(session))
+        self.live.setChecked(self.controller.live_update)
+        overlay = session.scene.overlay if session else None
+        self.shown.setChecked(not overlay or overlay.layer.visible)
+        for name, field in self.fields.items():
+            value = getattr(session.document.project.settings if session else DEFAULTS, name)
+            value = round(value) if isinstance(value, float) else value
+            if field.value != value:
+                with field.changed.blocked():
+                    field.value = value
+
+    def _change(self, name: str, value: object) -> None:
+        self.controller.edit(lambda project: project.with_settings(**{name: value}))

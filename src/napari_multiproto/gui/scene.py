@@ -1,0 +1,104 @@
+"""One slide's layers in a viewer: the image, the predicted classes and the strokes."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Layer
+
+from ..annotations.marks import Mark
+from ..geometry import Box
+from ..slide.pyramid import SlidePyramid
+from .brush import Brush
+from .document import Document
+from .layers import role_of, slide_layer_data
+from .overlay import Overlay
+
+KEYS_HELP = "1-9 class, B brush, E eraser, hold Space to pan, [ ] size, H hide the overlay, Ctrl+Z undo"
+
+
+class Scene:
+    def __init__(
+        self,
+        viewer: Any,
+        document: Document,
+        pyramid: SlidePyramid,
+        source: Path,
+        on_stroke: Callable[[Mark], object],
+    ) -> None:
+        self._viewer, self._document, slide = viewer, document, document.slide
+        for layer in [each for each in viewer.layers if role_of(each)]:
+            viewer.layers.remove(layer)
+        self.image = viewer.add_layer(Layer.create(*slide_layer_data(slide, pyramid, source)))
+        self.overlay = Overlay(slide) if slide.mpp else None
+        self.brush = Brush(viewer, slide, on_stroke)
+        self.sync()
+        self.restore_overlay()
+        self.activate_strokes()
+        viewer.reset_view()
+        viewer.canvas.overlays.scale_bar.visible = bool(slide.mpp)
+        viewer.canvas.overlays._brush_circle.box = False  # a black square on the very spot being brushed
+        self._view: Box | None = None
+        self._camera_events = viewer.scene.camera.events.center, viewer.scene.camera.events.zoom
+        for event in self._camera_events:
+            event.connect(self._note_view)
+        viewer.mouse_move_callbacks.append(self._name_class_under_cursor)
+        self._note_view()
+
+    @property
+    def layers(self) -> list[Any]:
+        return [self.image, *([self.overlay.layer] if self.overlay else []), self.brush.layer]
+
+    def detach(self) -> None:
+        """Stop listening. The layers stay, as pictures."""
+        self.brush.detach()
+        for event in self._camera_events:
+            event.disconnect(self._note_view)
+        self._viewer.mouse_move_callbacks.remove(self._name_class_under_cursor)
+        self._viewer.canvas.overlays.text.visible = False
+
+    def view(self) -> Box | None:
+        """The level-0 pixels on screen. Jobs call this from their threads."""
+        return self._view
+
+    def sync(self) -> None:
+        classes = self._document.project.classes
+        self.brush.labels.set_classes(classes)
+        self.brush.show(self._document.painting)
+        if self.overlay:
+            self.overlay.set_classes(classes)
+
+    def restore_overlay(self) -> None:
+        """Bring back the predictions' layer if the user deleted it."""
+        layers = self._viewer.layers
+        if self.overlay and self.overlay.layer not in layers and self.image in layers:
+            active = layers.selection.active
+            layers.insert(layers.index(self.image) + 1, self.overlay.layer)
+            layers.selection.active = active
+
+    def activate_strokes(self) -> None:
+        """napari sends the mouse to the active layer only. Deleting this one deletes no stroke."""
+        if self.brush.layer not in self._viewer.layers:
+            self._viewer.add_layer(self.brush.layer)
+        self.brush.layer.visible = True
+        self.brush.layer.help = KEYS_HELP  # napari's own lists tools that don't work here
+        self._viewer.layers.selection.active = self.brush.layer
+
+    def _note_view(self) -> None:
+        corners = [self._viewer.canvas_to_world(each, (0, 0)) for each in ((0, 0), self._viewer.canvas.size)]
+        (left, top), (right, bottom) = np.sort([self.brush.slide_point(each) for each in corners], axis=0)
+        self._view = Box(int(top), int(left), int(bottom) + 1, int(right) + 1)
+
+    def _name_class_under_cursor(self, viewer: Any, event: Any) -> None:
+        text, overlay = self.describe(*self.brush.slide_point(event.position)), viewer.canvas.overlays.text
+        overlay.text, overlay.visible = text, bool(text)
+
+    def describe(self, x: float, y: float) -> str:
+        height, width = self._document.slide.shape
+        if not (0 <= x < width and 0 <= y < height):
+            return ""
+        names = {each.id: each.name for each in self._document.project.classes}
+        if brushed := self._document.painting.class_at(x, y):
+            return f"{names[brushed]} (brushed)"
+        return names.get(self.overlay.class_at(x, y), "") if self.overlay else ""

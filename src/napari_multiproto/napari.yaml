@@ -1,0 +1,41 @@
+name: napari-multiproto
+display_name: napari-multiproto
+categories: [Annotation, Segmentation]
+contributions:
+  commands:
+    - id: napari-multiproto.dock
+      title: Classify slide
+      python_name: napari_multiproto.gui.dock:MultiprotoDock
+    - id: napari-multiproto.read
+      title: Open a whole-slide image
+      python_name: napari_multiproto.gui.reader:get_reader
+    - id: napari-multiproto.write_labels
+      title: Save labels as a pyramidal TIFF
+      python_name: napari_multiproto.gui.writer:write_labels
+    - id: napari-multiproto.synthetic_sample
+      title: Open the synthetic sample slide
+      python_name: napari_multiproto.gui.reader:synthetic_sample
+    - id: napari-multiproto.skin_sample
+      title: Open the skin sample slide
+      python_name: napari_multiproto.gui.reader:skin_sample
+  widgets:
+    - command: napari-multiproto.dock
+      display_name: Classify slide
+  readers:
+    # Not *.tif, *.png or *.jpg: napari would then ask which plugin to use for every ordinary image.
+    - command: napari-multiproto.read
+      accepts_directories: false
+      filename_patterns:
+        ["*.svs", "*.ndpi", "*.vms", "*.vmu", "*.scn", "*.mrxs", "*.svslide", "*.bif", "*.avs", "*.mproject"]
+  writers:
+    - command: napari-multiproto.write_labels
+      display_name: Pyramidal label mask
+      layer_types: [labels]
+      filename_extensions: [.tif, .tiff]
+  sample_data:
+    - command: napari-multiproto.synthetic_sample
+      key: synthetic
+      display_name: Synthetic H&E-like slide
+    - command: napari-multiproto.skin_sample
+      key: skin
+      display_name: Skin H&E (CMU-1-Small-Region, 2 MB download)

@@ -1,0 +1,1 @@
+"""Slides to try the plugin on, each with example strokes."""
