@@ -24,11 +24,11 @@ class MultiprotoDock(QWidget):
         self.slide, self.classes = SlidePanel(controller), ClassesPanel(controller)
         self.brush, self.classify = BrushPanel(controller), ClassifyPanel(controller)
         self.export, self.status = ExportPanel(controller), StatusPanel(controller)
-        self._steps = self.slide, self.classes, self.brush, self.classify, self.export
+        self.steps = self.slide, self.classes, self.brush, self.classify, self.export
         self._holder = QWidget()
         steps = QVBoxLayout(self._holder, spacing=8)
         steps.setContentsMargins(0, 0, 0, 0)
-        for step in self._steps:
+        for step in self.steps:
             steps.addWidget(step)
         steps.addStretch(1)
         self.scroll_area = QScrollArea(widgetResizable=True, frameShape=QScrollArea.Shape.NoFrame)
@@ -59,7 +59,7 @@ class MultiprotoDock(QWidget):
 
     def _refresh(self) -> None:
         hint = ""
-        for step in self._steps:
+        for step in self.steps:
             step.refresh()
             own = "" if hint else step.next_step()
             show_text(step.hint, own)

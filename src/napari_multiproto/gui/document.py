@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, Signal
 from ..annotations.marks import Painting
 from ..autosave import ProjectFile, project_path_for
 from ..errors import StorageError
+from ..files import PathLike
 from ..progress import Progress, Steps
 from ..project import Project
 from ..settings import PROJECT_SUFFIX
@@ -29,9 +30,10 @@ class Opened:
     file: ProjectFile
 
 
-def open_work(path: Path, mpp: float | None = None, example_strokes: Path | None = None) -> Steps[Opened]:
+def open_work(path: PathLike, mpp: float | None = None, example_strokes: Path | None = None) -> Steps[Opened]:
     """Open a project, or a slide with whatever was last done on it."""
     yield Progress("Opening the slide")
+    path = Path(path)
     _saver.submit(lambda: None).result()
     slide = None if path.suffix.lower() == PROJECT_SUFFIX else open_slide(path)
     file = ProjectFile(project_path_for(slide) if slide else path)

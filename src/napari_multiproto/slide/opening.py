@@ -76,7 +76,8 @@ def _beyond_openslide(path: Path) -> bool:
     """OpenSlide would miss this TIFF's levels, channels, bit depth or pixel size."""
     with tifffile.TiffFile(path) as tiff:
         page = tiff.pages.first
-        return bool(tiff.is_ome or tiff.is_imagej or page.subifds or page.bitspersample != 8)
+        is_stack = set(tiff.series[0].axes) - set("YXS")
+        return bool(is_stack or tiff.is_ome or tiff.is_imagej or page.subifds or page.bitspersample != 8)
 
 
 def _fingerprint(path: Path, source: Source) -> str:

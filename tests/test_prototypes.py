@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from napari_multiproto.prototypes.fitting import ClassSummary, cluster_centres, fit_prototypes
+from napari_multiproto.prototypes.supports import choose_supports, share_evenly
+from napari_multiproto.prototypes.tiles import tile_kernel
+
+
+def blobs(*centres, count=30, spread=0.3, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.vstack([rng.normal(centre, spread, (count, len(centre))) for centre in centres]).astype(
+        np.float32
+    )
+
+
+def fitted(k, *classes):
+    return fit_prototypes({index + 1: ClassSummary.of(each, k) for index, each in enumerate(classes)})
+
+
+def test_one_prototype_is_the_nearest_mean_under_the_shrunk_metric():
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(6, 6)) * [1, 10, 1, 5, 1, 2]
+    classes = [(rng.normal(size=(count, 6)) + rng.normal(size=6)) @ mixing for count in (10, 40, 200)]
+    queries = rng.normal(size=(2000, 6)) @ mixing
+    means = np.array([each.mean(0) for each in classes])
+    spread = np.sqrt(np.mean([((each - means.mean(0)) ** 2).mean(0) for each in classes], 0))
+    spread += 0.01 * spread.mean()
+    within = np.mean([np.cov((each / spread).T, bias=True) for each in classes], 0)
+    shrunk = 0.3 * within + 0.7 * np.trace(within) / 6 * np.eye(6)
+    distances = cdist(queries / spread, means / spread, "mahalanobis", VI=np.linalg.inv(shrunk))
+    assert np.array_equal(fitted(1, *classes).classify(queries)[0], distances.argmin(1) + 1)
+
+
+def test_several_prototypes_hold_a_class_that_one_cannot():
+    outer, inner = blobs((-5, 0), (5, 0)), blobs((0, 0))
+    assert (fitted(3, outer, inner).classify(outer)[0] == 1).mean() > 0.95
+    assert (fitted(1, outer, inner).classify(outer)[0] == 1).mean() < 0.8
+
+
+def test_clustering_is_seeded_and_finds_the_modes():
+    supports = blobs((-5, 0), (5, 0), (0, 7))
+    centres = cluster_centres(supports, 3)
+    assert np.array_equal(centres, cluster_centres(supports, 3))
+    assert cdist([(-5, 0), (5, 0), (0, 7)], centres).min(1).max() < 0.2
+
+
+def test_an_outlier_gets_no_prototype_of_its_own():
+    centres = cluster_centres(np.vstack([blobs((0, 0), (5, 0)), [(0, 60)]]), 3)
+    assert centres[:, 1].max() < 5
+
+
+@pytest.mark.parametrize("count", [1, 2, 20])
+def test_supports_without_any_spread(count):
+    first, second = (np.tile(each, (count, 1)) for each in ([1.0, 0, 3], [0.0, 1, 3]))
+    ids, confidence = fitted(3, first, second).classify(np.array([[0.9, 0, 3], [0, 0.8, 3]]))
+    assert ids.tolist() == [1, 2]
+    assert (confidence > 0.5).all()
+
+
+def test_a_huge_class_does_not_drown_a_small_one():
+    small, queries = blobs((2, 0), count=3, spread=0.5), blobs((0, 0), (2, 0), count=200, spread=0.5, seed=1)
+    large = blobs((0, 0), count=30, spread=0.5, seed=2)
+    answers = [fitted(1, np.tile(large, (copies, 1)), small).classify(queries)[0] for copies in (1, 100)]
+    assert np.array_equal(*answers)
+
+
+def test_a_small_stroke_keeps_all_its_supports_beside_a_huge_region():
+    chosen = choose_supports([np.arange(100, 100_000), np.arange(5)], 1000)
+    assert len(chosen) == 1000
+    assert chosen[:5].tolist() == [0, 1, 2, 3, 4]
+    assert chosen[-1] > 99_000
+
+
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=20), st.integers(1, 1000))
+def test_the_budget_is_spent_and_never_exceeded(sizes, budget):
+    quotas = share_evenly(sizes, budget)
+    assert quotas.sum() == min(budget, sum(sizes))
+    assert (quotas <= sizes).all()
+
+
+@given(st.floats(32, 512))
+def test_a_tile_is_as_wide_as_was_asked(tile_um):
+    assert tile_kernel(tile_um).sum() * 32 == pytest.approx(tile_um, rel=1e-5)
