@@ -8,8 +8,9 @@ import napari_multiproto as mp
 from napari_multiproto import pipeline
 from napari_multiproto.geometry import Box
 from napari_multiproto.mask import PENDING, read_whole
-from napari_multiproto.methods import tiles
+from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.progress import drain
+from napari_multiproto.prototypes.fitting import Prototypes
 from napari_multiproto.prototypes.tiles import TileWindows
 from napari_multiproto.workspace import Workspace
 
@@ -58,10 +59,12 @@ def test_a_model_fitted_on_patches_works_on_slides(tmp_path, slide, truth):
 def test_pooling_scores_equals_classifying_each_tiles_own_embedding(project, slide, tile_um):
     workspace = Workspace()
     model = drain(pipeline.fit(project.with_settings(tile_um=tile_um), workspace))
-    labels = drain(tiles.label(model, slide, mp.Project().entry(slide).painting, workspace, None)).labels
+    labels = drain(Tiles().label(model, slide, mp.Project().entry(slide).painting, workspace, None)).labels
     features = drain(workspace.features(slide, "fast"))
     vectors = TileWindows(features, np.flatnonzero(features.tissue), tile_um).vectors()
-    assert (tiles._prototypes(model).classify(vectors)[0] == labels[features.tissue]).mean() > 0.999
+    assert (
+        Prototypes.from_arrays(model.arrays).classify(vectors)[0] == labels[features.tissue]
+    ).mean() > 0.999
     assert not labels[~features.tissue].any()
 
 

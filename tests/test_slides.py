@@ -198,7 +198,7 @@ def test_tissue_keeps_fat_and_mucus_and_skips_glass_and_dust(tmp_path, slide_pat
     pixels[1900:1906, 100:106] = 120  # dust
     pixels[:, :80] = 255  # the scanner's padding
     slide = mp.open_slide(write_pyramid(tmp_path / "a.tif", (pixels * tint).astype(np.uint8), 0.8))
-    tissue = drain(TissueFinder(slide).find())
+    tissue = drain(TissueFinder(slide).find()).cells
     classes = truth[20::40, 20::40]
     tissue = tissue[: classes.shape[0], : classes.shape[1]]
     assert tissue[1:7, 60:69].all()

@@ -8,7 +8,7 @@ from .settings import Settings, __version__
 
 if TYPE_CHECKING:
     from .annotations.marks import ERASER, Mark
-    from .api import fit, fit_patches, predict, predict_patches, predict_project
+    from .api import fit, fit_patches, predict, predict_patches, predict_project, predict_region
     from .model import Model
     from .project import Project
     from .project_file import load_project, save_project
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Loaded on first use: napari imports this package at start-up, and `--help` should be instant.
 _LAZY = {
     "annotations.marks": ("ERASER", "Mark"),
-    "api": ("fit", "fit_patches", "predict", "predict_patches", "predict_project"),
+    "api": ("fit", "fit_patches", "predict", "predict_patches", "predict_project", "predict_region"),
     "model": ("Model",),
     "project": ("Project",),
     "project_file": ("load_project", "save_project"),
@@ -42,6 +42,7 @@ __all__ = [
     "predict",
     "predict_patches",
     "predict_project",
+    "predict_region",
     "save_project",
 ]
 

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from . import pipeline
 from .annotations.classes import require_two_classes
 from .export.results import Results
 from .export.tables import PatchResult
 from .files import PathLike
+from .geometry import Box
 from .model import Model
 from .progress import OnProgress, drain
 from .project import Project
@@ -42,8 +45,7 @@ def predict(
     on_progress: OnProgress = None,
 ) -> Results:
     """Classify a slide and write its mask, outlines, overview and areas into `folder`."""
-    opened = slide if isinstance(slide, Slide) else open_slide(slide)
-    return drain(pipeline.predict(model, opened, Path(folder), Workspace(device)), on_progress)
+    return drain(pipeline.predict(model, _opened(slide), Path(folder), Workspace(device)), on_progress)
 
 
 def predict_project(
@@ -54,6 +56,22 @@ def predict_project(
     workspace = Workspace(device)
     slides = [workspace.slide(entry) for entry in project.slides]
     return [drain(pipeline.export(project, each, Path(folder), workspace), on_progress) for each in slides]
+
+
+def predict_region(
+    model: Model,
+    slide: Slide | PathLike,
+    x: int,
+    y: int,
+    width: int,
+    height: int,
+    *,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> np.ndarray:
+    """A class id for each level-0 pixel of a region, without classifying the rest of the slide."""
+    region = Box(y, x, y + height, x + width)
+    return drain(pipeline.predict_region(model, _opened(slide), region, Workspace(device)), on_progress)
 
 
 def predict_patches(
@@ -68,3 +86,7 @@ def predict_patches(
     """Classify every image at or below `patches` and write patches.csv into `folder`."""
     steps = pipeline.predict_patches(model, Path(patches), mpp, Path(folder), Workspace(device))
     return drain(steps, on_progress)
+
+
+def _opened(slide: Slide | PathLike) -> Slide:
+    return slide if isinstance(slide, Slide) else open_slide(slide)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .settings import BLOCK_CELLS, CELL_UM
+from .settings import BLOCK_CELLS, CELL_UM, PIXELS_PER_CELL
 
 Block = tuple[int, int]
 """Row and column of a block of cells."""
@@ -54,6 +54,10 @@ class Box(NamedTuple):
             (self.top - outer.top, outer.bottom - self.bottom),
             (self.left - outer.left, outer.right - self.right),
         )
+
+    def holds(self, row: Any, column: Any) -> Any:
+        """Whether a pixel, or each of some arrays of them, is in the box."""
+        return (row >= self.top) & (row < self.bottom) & (column >= self.left) & (column < self.right)
 
     def clip(self, other: "Box") -> "Box":
         return Box(
@@ -116,8 +120,16 @@ class CellGrid:
     def block_shape(self) -> tuple[int, int]:
         return shape_at(self.shape, BLOCK_CELLS)
 
+    @property
+    def pixel_downsample(self) -> float:
+        """Level-0 pixels in one pixel of a segmentation."""
+        return self.cell_px / PIXELS_PER_CELL
+
     def cells_of(self, block: Block) -> Box:
         return Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS).clip(Box.of_shape(self.shape))
+
+    def blocks_under(self, pixels: Box) -> Box:
+        return pixels.scale(1 / (self.cell_px * BLOCK_CELLS)).clip(Box.of_shape(self.block_shape))
 
     def blocks_of(self, cells: np.ndarray) -> tuple[list[Block], np.ndarray]:
         """The blocks that hold some cells, given as flat indices, and each cell's index in that list."""

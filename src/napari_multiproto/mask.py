@@ -1,5 +1,6 @@
 """Class ids over a whole slide, read a window at a time."""
 
+import math
 from typing import Protocol
 
 import numpy as np
@@ -33,6 +34,24 @@ class ArrayMask:
         top, left, bottom, right = box.scale(step)
         return np.asarray(self.labels[top:bottom:step, left:right:step])
 
+    def take_finished(self, newer: "ArrayMask") -> None:
+        """Become `newer`, except where that is still pending."""
+        labels = newer.labels.copy()  # a job is still writing to it
+        np.copyto(self.labels, labels, where=labels != PENDING)
+
 
 def read_whole(mask: Mask, step: int = 1) -> np.ndarray:
     return mask.read(Box.of_shape(shape_at(mask.shape, step)), step)
+
+
+def resample(mask: Mask, box: Box, downsample: float) -> np.ndarray:
+    """A window of another grid, each pixel taking the class that lies under its centre."""
+    step = 2 ** max(math.floor(math.log2(downsample / mask.downsample)), 0)
+    rows, columns = (
+        np.minimum(
+            (np.arange(span.start, span.stop) + 0.5) * downsample // (mask.downsample * step), side - 1
+        ).astype(int)
+        for span, side in zip(box.slices, shape_at(mask.shape, step), strict=True)
+    )
+    labels = mask.read(Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1), step)
+    return labels[rows - rows[0]][:, columns - columns[0]]

@@ -22,8 +22,10 @@ class BlockMemory:
         with self._lock:
             return self._arrays.get(key)
 
-    def put(self, key: Hashable, array: np.ndarray) -> None:
-        if not 0 < array.nbytes <= self._arrays.maxsize:
+    def put(self, key: Hashable, array: np.ndarray, *, evict: bool = True) -> None:
+        """Without `evict`, the array is kept only while a third of the budget stays free."""
+        room = self._arrays.maxsize if evict else 2 * self._arrays.maxsize // 3 - self._arrays.currsize
+        if not 0 < array.nbytes <= room:
             return
         # Pages of its own: on the heap it would pin the network's freed buffers around it.
         kept = np.ndarray(array.shape, array.dtype, mmap.mmap(-1, array.nbytes))

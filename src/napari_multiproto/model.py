@@ -23,7 +23,7 @@ class _Description(Document):
     version: int = 1
     classes: tuple[TissueClass, ...]
     settings: Settings
-    weights_sha256: str
+    weights_sha256: str | None
     arrays_sha256: str
 
 
@@ -33,7 +33,7 @@ class Model:
 
     classes: tuple[TissueClass, ...]
     settings: Settings
-    weights_sha256: str
+    weights_sha256: str | None
     arrays: Mapping[str, np.ndarray] = field(repr=False)
 
     @property

@@ -2,48 +2,44 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from types import ModuleType
+
+import numpy as np
 
 from .annotations.classes import TissueClass, require_two_classes
 from .annotations.marks import Painting
 from .annotations.patches import find_patches, patches_by_class
 from .embedding.scheduling import Focus
-from .errors import EmbedderError
+from .errors import EmbedderError, MultiprotoError
 from .export.results import Results, write_results
 from .export.tables import PatchResult, write_patch_table
 from .files import check_writable
-from .mask import Mask
+from .geometry import Box
+from .mask import Mask, resample
+from .methods import method_named
 from .model import Model
 from .progress import Steps
 from .project import Project
-from .settings import Settings
+from .settings import MAX_REGION_PIXELS, Settings
 from .slide import Slide, open_slide
 from .workspace import Workspace
 
 
-def _method(settings: Settings) -> ModuleType:
-    """Imported late, so that mistakes in the input are reported before torch has loaded."""
-    from .methods import tiles
-
-    return tiles
-
-
 def fit(project: Project, workspace: Workspace) -> Steps[Model]:
     require_two_classes(project.marked_classes())
-    return (yield from _method(project.settings).fit(project, workspace))
+    return (yield from method_named(project.settings.method).fit(project, workspace))
 
 
 def fit_patches(folder: Path, mpp: float | None, settings: Settings, workspace: Workspace) -> Steps[Model]:
     patches = patches_by_class(folder)
     open_slide(next(iter(patches.values()))[0], mpp).require_mpp()
-    return (yield from _method(settings).fit_patches(patches, mpp, settings, workspace))
+    return (yield from method_named(settings.method).fit_patches(patches, mpp, settings, workspace))
 
 
 def prepare(
     settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None = None
 ) -> Steps[None]:
     """Embed a slide while there is nothing to classify yet."""
-    yield from _method(settings).prepare(settings, slide, workspace, focus)
+    yield from method_named(settings.method).prepare(settings, slide, workspace, focus)
 
 
 def classify(
@@ -51,7 +47,11 @@ def classify(
 ) -> Steps[tuple[Model, Mask]]:
     """Fit a project and label one of its slides. The user's marks win over the prediction."""
     require_two_classes(project.marked_classes())
-    return (yield from _method(project.settings).follow(project, slide, workspace, focus))
+    method = method_named(project.settings.method)
+    if focus:
+        yield from method.preview(project, slide, workspace, focus)
+    model = yield from method.fit(project, workspace)
+    return model, (yield from method.label(model, slide, project.entry(slide).painting, workspace, focus))
 
 
 def export(project: Project, slide: Slide, folder: Path, workspace: Workspace) -> Steps[Results]:
@@ -67,8 +67,22 @@ def predict(model: Model, slide: Slide, folder: Path, workspace: Workspace) -> S
     slide.require_mpp()
     check_writable(folder)
     yield from _check_weights(model, workspace)
-    mask = yield from _method(model.settings).label(model, slide, Painting([]), workspace, None)
+    mask = yield from method_named(model.settings.method).label(model, slide, Painting([]), workspace, None)
     return (yield from _write(model, model.classes, mask, slide, folder, workspace, marks_win=False))
+
+
+def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace) -> Steps[np.ndarray]:
+    """Class ids of a box of level-0 pixels: the same as that crop of the whole slide's mask."""
+    if region.clip(Box.of_shape(slide.shape)) != region or not 0 < region.area <= MAX_REGION_PIXELS:
+        raise MultiprotoError(
+            f"Choose a region inside the slide ({slide.shape[1]} x {slide.shape[0]} px), of at most "
+            f"{MAX_REGION_PIXELS // 10**6} million pixels."
+        )
+    yield from _check_weights(model, workspace)
+    mask = yield from method_named(model.settings.method).label(
+        model, slide, Painting([]), workspace, None, region
+    )
+    return resample(mask, region, 1)
 
 
 def predict_patches(
@@ -77,7 +91,9 @@ def predict_patches(
     paths = find_patches(patches)
     check_writable(folder)
     yield from _check_weights(model, workspace)
-    ids, confidences = yield from _method(model.settings).classify_patches(model, paths, mpp, workspace)
+    ids, confidences = yield from method_named(model.settings.method).classify_patches(
+        model, paths, mpp, workspace
+    )
     names = {each.id: each.name for each in model.classes}
     results = [
         PatchResult(path, names[class_id], confidence)
@@ -88,6 +104,8 @@ def predict_patches(
 
 
 def _check_weights(model: Model, workspace: Workspace) -> Steps[None]:
+    if model.weights_sha256 is None:
+        return
     embedder = yield from workspace.embedder(model.settings.embedder)
     if embedder.weights.sha256 != model.weights_sha256:
         raise EmbedderError(
@@ -105,11 +123,10 @@ def _write(
     *,
     marks_win: bool,
 ) -> Steps[Results]:
-    embedder = yield from workspace.embedder(model.settings.embedder)
     made_by = {
         "model": {"sha256": model.digest, "weights_sha256": model.weights_sha256},
         "settings": asdict(model.settings),
         "strokes_override": marks_win,
-        "device": str(embedder.device),
+        "device": workspace.device_in_use,
     }
     return (yield from write_results(mask, slide, classes, folder, made_by))

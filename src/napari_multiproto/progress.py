@@ -14,6 +14,7 @@ class Progress:
     done: int = 0
     total: int = 0  # 0 where the amount of work is unknown
     partial: Any = None  # the result so far, where there is one to show
+    urgent: bool = False  # `partial` now covers what the user is looking at
 
 
 Steps = Generator[Progress, None, Result]

@@ -17,20 +17,24 @@ PROJECT_SUFFIX = ".mproject"
 # A slide is cut into cells, each with one embedding. Blocks of cells are the unit of work.
 CELL_UM = 32
 BLOCK_CELLS = 16
+PIXELS_PER_CELL = 32  # of a segmentation, whose pixels are therefore 1 µm
 
 # Finer than light microscopy resolves, or coarser than any scanner's: 2,400 dpi is 10.6 µm/px.
 PLAUSIBLE_MPP = (0.05, 10.0)
-METHODS = ("prototypes",)
+TILES, POLARNET = "prototypes", "polarnet"
+METHODS = (TILES, POLARNET, "polarnet-1", "polarnet-2", "fcn")
 K_RANGE = (1, 10)
 TILE_UM_RANGE = (CELL_UM, CELL_UM * BLOCK_CELLS)
 MAX_SLIDE_SIDE_UM = 500_000
 MAX_SLIDE_SIDE_PX = 4_000_000
 MAX_UNTILED_PIXELS = 400_000_000
+MAX_REGION_PIXELS = 400_000_000
 MAX_CLASSES = 64
 MAX_CLASS_NAME = 200
 MAX_FILE_BYTES = 1 << 30  # annotations, projects and models, which are read whole
 
 SUPPORTS_PER_CLASS = 1000
+SITE_SUPPORTS_PER_CLASS = 500
 MIN_CLUSTER_SUPPORTS = 3
 COVARIANCE_SHRINKAGE = 0.7
 SEED = 0
@@ -40,8 +44,9 @@ DEFAULT_CACHE_GB = 10.0
 DECODED_TILE_BYTES = 64 << 20
 DISPLAY_BYTES = 192 << 20
 # The viewer relabels a whole slide from memory; a batch run visits each block once.
-INTERACTIVE_MEMORY_BYTES = 1024 << 20
-BATCH_MEMORY_BYTES = 256 << 20
+INTERACTIVE_MEMORY_BYTES = 768 << 20
+BATCH_MEMORY_BYTES = 128 << 20
+SCORE_MEMORY_BYTES = 128 << 20
 
 OVERLAY_OPACITY = 0.4
 BRUSH_SCREEN_PX = 16
@@ -52,7 +57,7 @@ BRUSH_SCREEN_PX_RANGE = (2, 120)
 class Settings:
     """How a model is fitted."""
 
-    method: str = "prototypes"
+    method: str = TILES
     embedder: str = "fast"
     k: int = 3
     tile_um: float = 96.0

@@ -4,16 +4,15 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from .memory import BlockMemory
 from .progress import Progress, Steps
 from .project import MarkedSlide
 from .settings import BATCH_MEMORY_BYTES, DEFAULT_DEVICE
 from .slide import Slide
-from .slide.tissue import TissueFinder
+from .slide.tissue import Tissue, TissueFinder
 
 if TYPE_CHECKING:
+    from .embedding.device import Device
     from .embedding.embedder import Embedder
     from .embedding.features import SlideFeatures
 
@@ -52,6 +51,13 @@ class Workspace:
         """Use a slide that is already open."""
         self.put(("slide", entry.fingerprint), (entry.path, entry.mpp), slide)
 
+    def chosen_device(self) -> "Device":
+        from .embedding.device import choose_device
+
+        device = choose_device(self.device)
+        self.device_in_use = str(device)
+        return device
+
     def embedder(self, name: str) -> Steps["Embedder"]:
         if not (embedder := self.kept("embedder", name)):
             yield Progress("Loading the embedder (downloaded on first use)")
@@ -61,7 +67,7 @@ class Workspace:
             self.device_in_use = str(embedder.device)
         return embedder
 
-    def tissue(self, slide: Slide) -> Steps[np.ndarray]:
+    def tissue(self, slide: Slide) -> Steps[Tissue]:
         finder = self.keep(("tissue", slide.fingerprint), slide.grid, lambda: TissueFinder(slide))
         return (yield from finder.find())
 
@@ -73,5 +79,5 @@ class Workspace:
         return self.keep(
             ("features", slide.fingerprint),
             (slide.grid, embedder),
-            lambda: SlideFeatures(slide, tissue, embedder, self.memory),
+            lambda: SlideFeatures(slide, tissue.cells, embedder, self.memory),
         )

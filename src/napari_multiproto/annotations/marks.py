@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from ..geometry import Box
+from ..geometry import Block, Box, CellGrid
 from .raster import Region
 
 ERASER = 0
@@ -73,6 +73,14 @@ class Painting:
     @cached_property
     def class_ids(self) -> set[int]:
         return {region.class_id for region in self.regions}
+
+    def blocks(self, grid: CellGrid) -> set[Block]:
+        """Every block that may have paint in it."""
+        boxes = (
+            Box(int(top), int(left), int(bottom) + 1, int(right) + 1)
+            for left, top, right, bottom in self._bounds
+        )
+        return {block for box in boxes for block in grid.blocks_under(box).tile_indices(1, 1)}
 
     def class_at(self, x: float, y: float) -> int:
         near = np.flatnonzero((self._bounds[:, :2] <= (x, y)).all(1) & (self._bounds[:, 2:] >= (x, y)).all(1))

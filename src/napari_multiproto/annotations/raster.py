@@ -46,12 +46,7 @@ class Region:
         window = whole if whole.area <= REMEMBERED_PIXELS else whole.clip(box)
         mask = _centres_inside(self._edges / downsample, window)
         columns, rows = np.floor(self._middle_of_thin_parts(downsample) / downsample).astype(int).T
-        inside = (
-            (rows >= window.top)
-            & (rows < window.bottom)
-            & (columns >= window.left)
-            & (columns < window.right)
-        )
+        inside = window.holds(rows, columns)
         mask[rows[inside] - window.top, columns[inside] - window.left] = True
         if whole.area <= REMEMBERED_PIXELS:
             self._masks[downsample] = window, mask

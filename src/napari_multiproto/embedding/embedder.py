@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -50,6 +50,11 @@ class Embedder:
                 "the device cpu. What was embedded so far is kept."
             ) from error
 
+    @cached_property
+    def stage_widths(self) -> list[int]:
+        with self.running() as backbone:
+            return backbone.widths
+
     def read(self, slide: Slide, cells: Box) -> np.ndarray:
         """The pixels of a box of cells at the working resolution, with their halo."""
         frame = cells.scale(self.preset.cell_px).grow(self.preset.halo_px)
@@ -76,6 +81,9 @@ class Embedder:
         for features in stages:
             stride = height_px // features.shape[2]
             halo = self.preset.halo_px // stride
+            if stride > side_px:
+                finer = functional.interpolate(features, scale_factor=stride // side_px, mode="bilinear")
+                features, stride, halo = finer, side_px, self.preset.halo_px // side_px
             joined.append(functional.avg_pool2d(features[:, :, halo:-halo, halo:-halo], side_px // stride))
         return torch.cat(joined, 1)
 

@@ -32,6 +32,10 @@ class SlideFeatures:
     def is_embedded(self, block: Block) -> bool:
         return self.in_memory(block) or block in self._disk.stored
 
+    @property
+    def is_all_embedded(self) -> bool:
+        return self._disk.stored.issuperset(self.tissue_blocks)
+
     def load(self, blocks: Iterable[Block]) -> Iterator[list[Block]]:
         """Bring blocks into memory on the worker threads, yielding them as they arrive."""
         return self._work.run(blocks, self.in_memory)

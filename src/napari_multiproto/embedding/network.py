@@ -1,8 +1,10 @@
 """A timm backbone, prepared for inference."""
 
 import sys
+import threading
+from importlib import import_module
 from itertools import pairwise
-from types import ModuleType
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,18 +14,20 @@ from .device import Device
 from .presets import Preset
 from .weights import Weights
 
+_importing = threading.Lock()
 
-def import_timm() -> ModuleType:
-    """timm pulls in Triton, whose LLVM crashes a process that has loaded Mesa's for OpenGL."""
-    hide = "vispy" in sys.modules and "triton" not in sys.modules
-    if hide:
-        sys.modules["triton"] = None  # type: ignore[assignment]
-    try:
-        import timm
-    finally:
+
+def load_torch_compiler() -> None:
+    """timm and torch's optimisers import it. It pulls in Triton, whose LLVM crashes beside Mesa's."""
+    with _importing:
+        hide = "vispy" in sys.modules and "triton" not in sys.modules
         if hide:
-            del sys.modules["triton"]
-    return timm
+            sys.modules["triton"] = None  # type: ignore[assignment]
+        try:
+            import_module("torch._dynamo")
+        finally:
+            if hide:
+                del sys.modules["triton"]
 
 
 class Backbone(nn.Module):
@@ -34,8 +38,10 @@ class Backbone(nn.Module):
 
     def __init__(self, preset: Preset, weights: Weights, device: Device) -> None:
         super().__init__()
-        timm = import_timm()  # takes a second, and a warm cache never needs it
-        stages = timm.create_model(
+        load_torch_compiler()
+        import timm  # takes a second, and a warm cache never needs it
+
+        stages: Any = timm.create_model(
             preset.timm_name,
             pretrained=True,
             pretrained_cfg_overlay={"file": str(weights.path)},
@@ -43,8 +49,9 @@ class Backbone(nn.Module):
             out_indices=preset.stages,
         ).eval()
         config = timm.get_pretrained_cfg(preset.timm_name)
+        assert config is not None
         _fold_batch_norms(stages)
-        self.stages = stages
+        self.stages, self.widths = stages, list(stages.feature_info.channels())
         self.register_buffer("mean", 255 * torch.tensor(config.mean))
         self.register_buffer("scale", 1 / (255 * torch.tensor(config.std)))
         self.requires_grad_(False).to(device.torch_device)

@@ -38,9 +38,8 @@ def in_view_first(blocks: Iterable[Block], grid: CellGrid, focus: Focus | None) 
 
 
 def blocks_in_view(grid: CellGrid, focus: Focus | None) -> Box:
-    everything = Box.of_shape(grid.block_shape)
     view = focus() if focus else None
-    return view.scale(1 / (grid.cell_px * BLOCK_CELLS)).clip(everything) if view else everything
+    return grid.blocks_under(view) if view else Box.of_shape(grid.block_shape)
 
 
 class BlockWork:

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..annotations.classes import TissueClass
 from ..geometry import Box, halvings, shape_at
-from ..mask import Mask, read_whole
+from ..mask import Mask, resample
 from ..settings import OVERLAY_OPACITY
 from ..slide import Slide
 
@@ -25,18 +25,10 @@ def overview_png(slide: Slide, mask: Mask, classes: Sequence[TissueClass]) -> by
     downsample = halvings(slide.shape, LONGEST_SIDE_PX)[-1]
     shape = shape_at(slide.shape, downsample)
     picture = Image.fromarray(slide.read(Box.of_shape(shape), downsample))
-    step = 2 ** max(math.floor(math.log2(downsample / mask.downsample)), 0)
-    labels = read_whole(mask, step)
-    rows, columns = (
-        np.minimum((np.arange(side) + 0.5) * downsample // (mask.downsample * step), limit - 1).astype(int)
-        for side, limit in zip(shape, labels.shape, strict=True)
-    )
     palette = np.zeros((256, 4), np.uint8)
     for each in classes:
         palette[each.id] = *each.rgb, 255 * OVERLAY_OPACITY
-    overlay = Image.fromarray(
-        palette.view(np.uint32)[:, 0][labels][rows][:, columns, None].copy().view(np.uint8)
-    )
+    overlay = Image.fromarray(palette.take(resample(mask, Box.of_shape(shape), downsample), axis=0))
     picture.paste(overlay, mask=overlay)
     encoded = io.BytesIO()
     _with_key(picture, classes, slide.require_mpp()[1] * downsample).save(encoded, "PNG", compress_level=1)

@@ -35,9 +35,7 @@ class Brush:
         self._finished: dict[int, tuple[Box, np.ndarray]] = {}  # the last window of each level
         self._wet: Region | None = None
         self._finish_stroke: Callable[[], None] | None = None
-        # At least two levels, or napari would offer its own brush, whose paint we would never see.
-        smallest_side = min(1024, max(max(slide.shape) // 2, 1))
-        self.labels = LabelLayer("Strokes", "strokes", slide, 1, self._render, smallest_side, STROKE_OPACITY)
+        self.labels = LabelLayer("Strokes", "strokes", slide, 1, self._render, None, STROKE_OPACITY)
         self.layer: Any = self.labels.layer
         self._already_drawn = False
         self._later = QTimer(singleShot=True, interval=SETTLE_MS)

@@ -165,6 +165,10 @@ class Controller(QObject):
         if self.session and (overlay := self.session.scene.overlay):
             overlay.layer.visible = not overlay.layer.visible
 
+    def toggle_outlines(self) -> None:
+        if self.session and (overlay := self.session.scene.overlay):
+            overlay.show_outlines(not overlay.layer.contour)
+
     def recompute(self) -> None:
         if self.session:
             self.report("")
@@ -240,10 +244,7 @@ class Controller(QObject):
         document.changed.connect(self._on_edit)
         document.save_finished.connect(self._on_saved)
         live.changed.connect(self.changed)
-        if scene.overlay:
-            scene.overlay.layer.events.visible.connect(self._announce)
         log.addHandler(self._warnings)
-        self._unbind_keys = bind_keys(self, self.session)
         if mpp_given or not document.is_saved:
             document.save()
         self.save_problem = ""
@@ -257,6 +258,11 @@ class Controller(QObject):
         if session := self.session:
             session.live.follow(before)
             session.scene.sync()
+            if before is None or before.settings.method != session.document.project.settings.method:
+                self._unbind_keys = bind_keys(self, session)
+                if overlay := session.scene.overlay:
+                    overlay.layer.events.visible.connect(self._announce)
+                    overlay.layer.events.contour.connect(self._announce)
             brush, ids = session.scene.brush, [each.id for each in session.document.project.classes]
             if brush.class_id not in ids:
                 brush.class_id = ids[0] if ids else ERASER

@@ -125,7 +125,9 @@ class Runner(QObject):
         if job.cancelled.is_set():
             raise _Cancelled
         last, now = job.last, time.monotonic()
-        first_answer = progress.partial is not None and progress.partial is not last.partial
+        first_answer = progress.urgent or (
+            progress.partial is not None and progress.partial is not last.partial
+        )
         job.last = progress = progress if first_answer else replace(progress, partial=last.partial)
         if first_answer or progress.stage != last.stage or now > job.posted_at + PROGRESS_INTERVAL_S:
             job.posted_at = now

@@ -39,6 +39,7 @@ def bind_keys(controller: "Controller", session: "Session") -> Callable[[], None
         "E": partial(controller.use, Tool.ERASER),
         "Z": partial(controller.use, Tool.PAN),
         "H": controller.toggle_overlay,
+        "O": controller.toggle_outlines,
         "[": partial(resize, 1 / BRUSH_STEP),
         "]": partial(resize, BRUSH_STEP),
         "Control-Z": document.undo,

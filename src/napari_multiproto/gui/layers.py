@@ -14,7 +14,7 @@ from napari.utils import DirectLabelColormap
 from ..annotations.classes import TissueClass
 from ..geometry import Box, shape_at
 from ..slide import Slide
-from ..slide.pyramid import LazyLevel, SlidePyramid, level_shapes
+from ..slide.pyramid import SMALLEST_SIDE_PX, LazyLevel, SlidePyramid, level_shapes
 from ..threads import workers
 
 TAG = "multiproto"  # in the metadata of our layers; plain values only, since napari copies and saves them
@@ -67,10 +67,12 @@ class LabelLayer:
         slide: Slide,
         downsample: float,
         render: Callable[[Box, int], np.ndarray],
-        smallest_side: int,
+        smallest_side: int | None,
         opacity: float,
     ) -> None:
         shape = shape_at(slide.shape, downsample)
+        # At least two levels, or napari would offer its own brush, whose paint we would never see.
+        smallest_side = smallest_side or min(SMALLEST_SIDE_PX, max(max(shape) // 2, 1))
         *finer, (self._step, coarsest) = level_shapes(shape, smallest_side).items()
         # napari reads the coarsest level once and keeps it, so that one is a real array, changed in place.
         self.coarsest, self._render, self._classes = np.zeros(coarsest, np.uint8), render, tuple[Any, ...]()

@@ -43,6 +43,7 @@ class LiveClassifier(QObject):
 
     def follow(self, before: Project | None = None) -> None:
         """React to an edit. Names and colours change no class, so they start no job."""
+        self._scene.match_method()
         project, overlay = self._document.project, self._scene.overlay
         if not overlay:
             return
@@ -80,7 +81,7 @@ class LiveClassifier(QObject):
 
     def _show_partial(self, progress: Progress) -> None:
         if progress.partial is not None and self._scene.overlay:
-            self._scene.overlay.show(progress.partial, complete=False)
+            self._scene.overlay.show(progress.partial, complete=False, urgent=progress.urgent)
 
     def _show_result(self, result: Any) -> None:
         if self._scene.overlay:

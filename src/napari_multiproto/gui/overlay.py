@@ -7,28 +7,34 @@ import numpy as np
 from qtpy.QtCore import QTimer
 
 from ..annotations.classes import TissueClass
+from ..block_mask import BlockMask
 from ..geometry import Box
-from ..mask import NO_TISSUE, PENDING, Mask, read_whole
-from ..settings import OVERLAY_OPACITY
+from ..mask import ArrayMask, Mask
+from ..settings import OVERLAY_OPACITY, TILES
 from ..slide import Slide
 from .layers import TAG, LabelLayer
 
 REDRAW_INTERVAL_MS = 500
 LARGEST_ARRAY_SIDE = 4096
+OUTLINE_PX = 3
 
 
 class Overlay:
     """Old classes stay on screen until new ones replace them, so nothing flickers."""
 
-    def __init__(self, slide: Slide) -> None:
-        self._slide, self._cell_px = slide, slide.grid.cell_px
-        self._shown = np.zeros(slide.grid.shape, np.uint8)
+    def __init__(self, slide: Slide, method: str) -> None:
+        self.method, self._grid = method, slide.grid
+        self._shown = self._blank()
+        # Cells are few enough for one array, which is the quickest to refresh. Pixels need a pyramid.
+        name, smallest_side = (
+            ("Tile classes", LARGEST_ARRAY_SIDE) if method == TILES else ("Pixel classes", None)
+        )
         self._labels = LabelLayer(
-            "Tile classes", "classes", slide, self._cell_px, self._render, LARGEST_ARRAY_SIDE, OVERLAY_OPACITY
+            name, "classes", slide, self._shown.downsample, self._render, smallest_side, OVERLAY_OPACITY
         )
         self.layer: Any = self._labels.layer
         self._mask: Mask | None = None
-        self._waiting = False
+        self._waiting = self._has_classes = False
         self._pause = QTimer(singleShot=True, interval=REDRAW_INTERVAL_MS)
         self._pause.timeout.connect(self._redraw_if_waiting)
         self.mark_outdated()
@@ -36,13 +42,17 @@ class Overlay:
     def set_classes(self, classes: Sequence[TissueClass]) -> None:
         self._labels.set_classes(classes)
 
-    def show(self, mask: Mask, *, complete: bool) -> None:
+    def show(self, mask: Mask, *, complete: bool, urgent: bool = False) -> None:
         """A new job's first answer and its last are drawn at once; those between, twice a second."""
-        urgent = complete or mask is not self._mask or not self._pause.isActive()
+        urgent = urgent or complete or mask is not self._mask or not self._pause.isActive()
         self._mask, self._waiting = mask, True
         self.layer.metadata[TAG]["complete"] = complete
         if urgent:
             self._redraw_if_waiting()
+
+    def show_outlines(self, outlines: bool) -> None:
+        self.layer.opacity = 1.0 if outlines else OVERLAY_OPACITY
+        self.layer.contour = 0 if not outlines else 1 if self.method == TILES else OUTLINE_PX
 
     def mark_outdated(self) -> None:
         self.layer.metadata[TAG]["complete"] = False
@@ -54,21 +64,28 @@ class Overlay:
     def clear(self) -> None:
         self._mask, self._waiting = None, False
         self.mark_outdated()
-        if self._shown.any():
-            self._shown[:] = NO_TISSUE
+        if self._has_classes:
+            self._shown, self._has_classes = self._blank(), False
             self._labels.redraw()
 
     def class_at(self, x: float, y: float) -> int:
-        return int(self._shown[int(y // self._cell_px), int(x // self._cell_px)])
+        row, column = (int(each // self._shown.downsample) for each in (y, x))
+        return int(self._render(Box.of_tile(row, column, 1, 1), 1)[0, 0])
+
+    def _blank(self) -> Any:
+        if self.method == TILES:
+            return ArrayMask(np.zeros(self._grid.shape, np.uint8), self._grid.cell_px)
+        return BlockMask(self._grid)
 
     def _redraw_if_waiting(self) -> None:
         if self._waiting and self._mask:
-            labels = read_whole(self._mask).copy()  # the job is still writing to it
-            np.copyto(self._shown, labels, where=labels != PENDING)
+            self._shown.take_finished(self._mask)
             self._labels.redraw()
-            self._waiting = False
+            self._waiting, self._has_classes = False, True
             self._pause.start()
 
     def _render(self, box: Box, step: int) -> np.ndarray:
-        labels = self._shown[::step, ::step][box.slices]
+        labels = self._shown.read(box, step)
+        if labels.shape == box.shape:
+            return labels
         return np.pad(labels, Box.of_shape(labels.shape).margins(Box.of_shape(box.shape)))

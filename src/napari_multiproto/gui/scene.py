@@ -31,7 +31,7 @@ class Scene:
         for layer in [each for each in viewer.layers if role_of(each)]:
             viewer.layers.remove(layer)
         self.image = viewer.add_layer(Layer.create(*slide_layer_data(slide, pyramid, source)))
-        self.overlay = Overlay(slide) if slide.mpp else None
+        self.overlay = Overlay(slide, document.project.settings.method) if slide.mpp else None
         self.brush = Brush(viewer, slide, on_stroke)
         self.sync()
         self.restore_overlay()
@@ -68,6 +68,19 @@ class Scene:
         self.brush.show(self._document.painting)
         if self.overlay:
             self.overlay.set_classes(classes)
+
+    def match_method(self) -> None:
+        """Tiles and pixels lie on different grids, so each method has a layer of its own."""
+        old, method = self.overlay, self._document.project.settings.method
+        if old and old.method != method:
+            old.clear()
+            self.overlay = Overlay(self._document.slide, method)
+            self.overlay.set_classes(self._document.project.classes)
+            self.overlay.show_outlines(bool(old.layer.contour))
+            if old.layer in self._viewer.layers:
+                self._viewer.layers.remove(old.layer)
+            self.restore_overlay()
+            self.activate_strokes()
 
     def restore_overlay(self) -> None:
         """Bring back the predictions' layer if the user deleted it."""

@@ -17,12 +17,13 @@ from ..mask import NO_TISSUE, PENDING, ArrayMask
 from ..model import Model
 from ..progress import Progress, Steps
 from ..project import Project
-from ..prototypes.fitting import ClassSummary, Prototypes, fit_prototypes
+from ..prototypes.fitting import ClassSummary, Prototypes, fit_prototypes, load_k_means, support_arrays
 from ..prototypes.supports import choose_supports, share_evenly, spread_out
 from ..prototypes.tiles import TileLabeller, TileWindows
 from ..settings import SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
 from ..workspace import Workspace
+from .method import Method
 
 PREVIEW_BLOCKS = 2  # for each class
 LABEL_BATCH_BLOCKS = 96
@@ -31,77 +32,87 @@ Supports = dict[int, dict[SlideFeatures, np.ndarray]]
 """For each class id and slide, the flat indices of the cells at the centres of its support tiles."""
 
 
-def fit(project: Project, workspace: Workspace) -> Steps[Model]:
-    supports = yield from _supports(project, workspace)
-    return (yield from _fit(project, supports, workspace))
+class Tiles(Method):
+    def fit(self, project: Project, workspace: Workspace) -> Steps[Model]:
+        return (yield from _fit(project, (yield from _supports(project, workspace)), workspace))
+
+    def label(
+        self,
+        model: Model,
+        slide: Slide,
+        painting: Painting,
+        workspace: Workspace,
+        focus: Focus | None,
+        region: Box | None = None,
+    ) -> Steps[ArrayMask]:
+        features = yield from workspace.features(slide, model.settings.embedder)
+        blocks = features.tissue_blocks
+        if region:
+            wanted = features.grid.blocks_under(region).grow(1)
+            blocks = [block for block in blocks if wanted.holds(*block)]
+        return (yield from _label(model, features, blocks, painting, focus))
+
+    def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
+        """Long strokes on a cold slide would take a while to embed, so start from a few of their blocks."""
+        features = yield from workspace.features(slide, project.settings.embedder)
+        if not features.is_all_embedded and (
+            sample := _quick_sample((yield from _supports(project, workspace)))
+        ):
+            rough = yield from _fit(project, sample, workspace)
+            ready = [block for block in features.tissue_blocks if features.in_memory(block)]
+            yield from _label(rough, features, ready, project.entry(slide).painting, focus)
+
+    def prepare(
+        self, settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None
+    ) -> Steps[None]:
+        features = yield from workspace.features(slide, settings.embedder)
+        load_k_means()
+        done = 0
+        for blocks in features.load(in_view_first(features.tissue_blocks, features.grid, focus)):
+            done += len(blocks)
+            yield Progress("Embedding the slide", done, len(features.tissue_blocks))
+
+    def fit_patches(
+        self,
+        patches: Mapping[TissueClass, Sequence[Path]],
+        mpp: float | None,
+        settings: Settings,
+        workspace: Workspace,
+    ) -> Steps[Model]:
+        embedder = yield from workspace.embedder(settings.embedder)
+        summaries = {}
+        for tissue_class, paths in patches.items():
+            chosen = [paths[index] for index in spread_out(len(paths), SUPPORTS_PER_CLASS)]
+            # Tissue has no up: where supports are few, turned copies teach the metric so.
+            turns = min(SUPPORTS_PER_CLASS // len(chosen), 4)
+            vectors = yield from embed_patches(chosen, mpp, embedder, turns)
+            summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k)
+        return _model(tuple(patches), summaries, settings, embedder)
+
+    def classify_patches(
+        self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        embedder = yield from workspace.embedder(model.settings.embedder)
+        vectors = yield from embed_patches(paths, mpp, embedder)
+        return Prototypes.from_arrays(model.arrays).classify(vectors[:, 0])
 
 
-def follow(
-    project: Project, slide: Slide, workspace: Workspace, focus: Focus | None
-) -> Steps[tuple[Model, ArrayMask]]:
-    """Fit, and label one of the project's slides. Long strokes on a cold slide get a rough answer first."""
-    painting = project.entry(slide).painting
-    supports = yield from _supports(project, workspace)
-    if focus and (sample := _quick_sample(supports)):
-        rough = yield from _fit(project, sample, workspace)
-        yield from label(rough, slide, painting, workspace, focus, embed=False)
-    model = yield from _fit(project, supports, workspace)
-    return model, (yield from label(model, slide, painting, workspace, focus))
-
-
-def prepare(settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None) -> Steps[None]:
-    """Do ahead of time what no stroke can change."""
-    features = yield from workspace.features(slide, settings.embedder)
-    ClassSummary.of(np.eye(16), 2)  # loads scikit-learn now, and not on the first stroke
-    done = 0
-    for blocks in features.load(in_view_first(features.tissue_blocks, features.grid, focus)):
-        done += len(blocks)
-        yield Progress("Embedding the slide", done, len(features.tissue_blocks))
-
-
-def fit_patches(
-    patches: Mapping[TissueClass, Sequence[Path]], mpp: float | None, settings: Settings, workspace: Workspace
-) -> Steps[Model]:
-    embedder = yield from workspace.embedder(settings.embedder)
-    summaries = {}
-    for tissue_class, paths in patches.items():
-        chosen = [paths[index] for index in spread_out(len(paths), min(len(paths), SUPPORTS_PER_CLASS))]
-        # Tissue has no up: turned copies teach the metric to ignore direction, where supports are few.
-        turns = min(SUPPORTS_PER_CLASS // len(chosen), 4)
-        vectors = yield from embed_patches(chosen, mpp, embedder, turns)
-        summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k)
-    return _model(tuple(patches), summaries, settings, embedder)
-
-
-def classify_patches(
-    model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
-) -> Steps[tuple[np.ndarray, np.ndarray]]:
-    embedder = yield from workspace.embedder(model.settings.embedder)
-    return _prototypes(model).classify((yield from embed_patches(paths, mpp, embedder))[:, 0])
-
-
-def label(
-    model: Model,
-    slide: Slide,
-    painting: Painting,
-    workspace: Workspace,
-    focus: Focus | None,
-    *,
-    embed: bool = True,
+def _label(
+    model: Model, features: SlideFeatures, blocks: list[Block], painting: Painting, focus: Focus | None
 ) -> Steps[ArrayMask]:
-    """Label cells, those already in memory first. Without `embed`, the others stay pending."""
-    features = yield from workspace.features(slide, model.settings.embedder)
-    grid, labeller = features.grid, TileLabeller(features, _prototypes(model), model.settings.tile_um)
+    """Label the cells of some blocks, those already in memory first."""
+    grid = features.grid
+    labeller = TileLabeller(features, Prototypes.from_arrays(model.arrays), model.settings.tile_um)
     painted = painting.rasterise(Box.of_shape(grid.shape), grid.cell_px)
     mask = ArrayMask(np.where(features.tissue & (painted == NO_TISSUE), PENDING, painted), grid.cell_px)
 
-    def write(blocks: list[Block]) -> None:
-        for block, labels in zip(blocks, labeller.label(blocks), strict=True):
+    def write(batch: list[Block]) -> None:
+        for block, labels in zip(batch, labeller.label(batch), strict=True):
             place = grid.cells_of(block).slices
             np.copyto(mask.labels[place], labels, where=painted[place] == NO_TISSUE)
 
-    total = len(features.tissue_blocks)
-    ready = {block for block in features.tissue_blocks if features.in_memory(block)}
+    total = len(blocks)
+    ready = {block for block in blocks if features.in_memory(block)}
     queue = in_view_first(sorted(ready), grid, focus)
     size = min(max(blocks_in_view(grid, focus).area, 1), LABEL_BATCH_BLOCKS)
     while batch := list(islice(queue, size)):
@@ -109,7 +120,7 @@ def label(
         labeller.score(sorted(_with_neighbours(batch) & ready))
         write(batch)
         yield Progress("Classifying", len(labeller.scored), total, mask)
-    waiting = [block for block in features.tissue_blocks if embed and block not in ready]
+    waiting = [block for block in blocks if block not in ready]
     for batch in features.load(in_view_first(waiting, grid, focus)):
         if batch:
             labeller.score(batch)
@@ -155,7 +166,7 @@ def _quick_sample(supports: Supports) -> Supports | None:
         for features, cells in slides.items():
             blocks, block_of_cell = features.grid.blocks_of(cells)
             cold = [index for index, block in enumerate(blocks) if not features.is_embedded(block)]
-            left_out = np.delete(cold, spread_out(len(cold), min(len(cold), PREVIEW_BLOCKS)))
+            left_out = np.delete(cold, spread_out(len(cold), PREVIEW_BLOCKS))
             sample.setdefault(class_id, {})[features] = cells[~np.isin(block_of_cell, left_out)]
             skipped += len(left_out)
     return sample if skipped > 4 * PREVIEW_BLOCKS else None
@@ -190,10 +201,4 @@ def _model(
     embedder: Embedder,
 ) -> Model:
     prototypes = fit_prototypes(summaries)
-    arrays = {f"prototypes.{name}": array for name, array in vars(prototypes).items()}
-    arrays |= {f"supports.{class_id}": each.supports for class_id, each in summaries.items()}
-    return Model(classes, settings, embedder.weights.sha256, arrays)
-
-
-def _prototypes(model: Model) -> Prototypes:
-    return Prototypes(*(model.arrays[f"prototypes.{name}"] for name in ("class_ids", "weights", "offsets")))
+    return Model(classes, settings, embedder.weights.sha256, prototypes.arrays() | support_arrays(summaries))

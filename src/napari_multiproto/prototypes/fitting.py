@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import torch
@@ -32,6 +32,15 @@ class ClassSummary:
             return cls(stored, mean, covariance, cluster_centres(supports, k))
 
 
+def support_arrays(classes: Mapping[int, ClassSummary]) -> dict[str, np.ndarray]:
+    return {f"supports.{class_id}": each.supports for class_id, each in classes.items()}
+
+
+def load_k_means() -> None:
+    """Pay for scikit-learn's import now, and not on the first stroke."""
+    import sklearn.cluster  # noqa: F401
+
+
 def cluster_centres(supports: np.ndarray, k: int) -> np.ndarray:
     """Up to `k` centres. One or two odd supports don't get a prototype to themselves."""
     from sklearn.cluster import KMeans  # slow to import, and predicting never needs it
@@ -59,6 +68,13 @@ class Prototypes:
     weights: np.ndarray  # (features, prototypes)
     offsets: np.ndarray  # (prototypes,)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {f"prototypes.{name}": array for name, array in vars(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Prototypes":
+        return cls(*(arrays[f"prototypes.{each.name}"] for each in fields(cls)))
+
     def classify(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each vector's class id, and a confidence between 1 / classes and 1."""
         scores = vectors @ self.weights + self.offsets
@@ -69,14 +85,15 @@ class Prototypes:
         return ids[best.argmax(1)], special.softmax(best / temperature, axis=1).max(1)
 
 
-def fit_prototypes(classes: Mapping[int, ClassSummary]) -> Prototypes:
-    """Every class counts the same in the metric, however many supports it has."""
+def fit_prototypes(classes: Mapping[int, ClassSummary], spread: np.ndarray | None = None) -> Prototypes:
+    """Every class counts the same in the metric. `spread` scales the features, by default to z-scores."""
     summaries = list(classes.values())
     means = np.stack([each.mean for each in summaries])
     within = sum(each.covariance for each in summaries) / np.float32(len(summaries))
     centre = means.mean(0)
-    spread = np.sqrt(np.diag(within) + means.var(0))
-    spread += 0.01 * spread.mean() + 1e-6  # a feature that is constant in the supports must not explode
+    if spread is None:
+        spread = np.sqrt(np.diag(within) + means.var(0))
+        spread += 0.01 * spread.mean() + 1e-6  # a feature that is constant in the supports must not explode
     covariance = within / np.outer(spread, spread)
     # With one support a class there is no covariance, and the identity takes over.
     variance = max(float(np.diag(covariance).mean()), 1e-2)

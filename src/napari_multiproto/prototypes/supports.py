@@ -15,7 +15,8 @@ def share_evenly(sizes: Sequence[int], budget: int) -> np.ndarray:
 
 
 def spread_out(size: int, count: int) -> np.ndarray:
-    """`count` indices below `size`, evenly spaced."""
+    """Up to `count` indices below `size`, evenly spaced."""
+    count = min(count, size)
     return (2 * np.arange(count) + 1) * size // (2 * max(count, 1))
 
 

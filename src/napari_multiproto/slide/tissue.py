@@ -5,14 +5,16 @@ pixels, where membranes show, and by its tint; then the gaps between membranes a
 """
 
 import threading
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from ..geometry import Box
 from ..progress import Progress, Steps
+from ..settings import PIXELS_PER_CELL
 from ..threads import WORKER_COUNT, workers
 from .slide import Slide
 
@@ -29,6 +31,35 @@ GRAZED_SHARE = 0.25
 SPECK_CELLS = 6
 GAP_CELLS = 5
 HOLE_CELLS = 30
+STAIN_BLUR_PX = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    cells: np.ndarray  # mostly tissue
+    filled: np.ndarray  # tissue even where they are white: inside the section, or fat
+    reach: np.ndarray  # may hold some tissue
+    glass: int  # its dimmest channel
+
+    def pixels(self, slide: Slide, cells: Box) -> np.ndarray:
+        """Which pixels of a segmentation are tissue. At a dense border, the stained ones."""
+        frame = cells.grow(1)
+        inside = frame.clip(Box.of_shape(self.cells.shape))
+        filled = np.pad(self.filled[inside.slices], inside.margins(frame), "edge")
+        box = cells.scale(PIXELS_PER_CELL)
+        if filled.all():
+            return np.ones(box.shape, bool)
+        rounded = Image.fromarray(filled * np.uint8(255)).resize(
+            box.shape[::-1], Image.Resampling.BILINEAR, (1, 1, frame.shape[1] - 1, frame.shape[0] - 1)
+        )
+        window = box.grow(4 * STAIN_BLUR_PX)
+        colours = slide.read(window, slide.grid.pixel_downsample, mirror=True)
+        dimmest = Image.fromarray(reduce(np.minimum, np.moveaxis(colours, 2, 0)))
+        blurred = np.asarray(dimmest.filter(ImageFilter.GaussianBlur(STAIN_BLUR_PX)))[box.within(window)]
+        reach = self.reach[cells.slices].repeat(PIXELS_PER_CELL, 0).repeat(PIXELS_PER_CELL, 1)
+        return (np.asarray(rounded) >= 128) | (
+            reach & (blurred < self.glass - SURE_DARKENING) & (blurred > BLACK)
+        )
 
 
 class TissueFinder:
@@ -43,11 +74,10 @@ class TissueFinder:
             Box.of_shape(self._grid.shape).split(min(side, PIECE_LEVEL_PX // SAMPLES_PER_CELL))
         )
         self._done = 0
-        self._tissue: np.ndarray | None = None
+        self._tissue: Tissue | None = None
         self._lock = threading.Lock()
 
-    def find(self) -> Steps[np.ndarray]:
-        """True for each cell that holds tissue."""
+    def find(self) -> Steps[Tissue]:
         while self._done < len(self._pieces):
             yield Progress("Finding tissue", self._done, len(self._pieces))
             with self._lock:
@@ -55,7 +85,7 @@ class TissueFinder:
                 self._done += len(list(workers().map(self._measure, batch)))
         with self._lock:
             if self._tissue is None:
-                self._tissue = tissue_cells(self._mean, self._darkest)
+                self._tissue = find_tissue(self._mean, self._darkest)
             return self._tissue
 
     def _measure(self, cells: Box) -> None:
@@ -66,7 +96,7 @@ class TissueFinder:
         self._darkest[cells.slices] = reduce(np.minimum, (rows[:, offset::step] for offset in range(step)))
 
 
-def tissue_cells(mean: np.ndarray, darkest: np.ndarray) -> np.ndarray:
+def find_tissue(mean: np.ndarray, darkest: np.ndarray) -> Tissue:
     """Decide from each cell's mean colour and its darkest value in each channel."""
     mean, darkest = (np.moveaxis(each, 2, 0).astype(np.int16, order="C") for each in (mean, darkest))
     glass = _glass_colour(mean, darkest)[:, None, None]
@@ -90,7 +120,9 @@ def tissue_cells(mean: np.ndarray, darkest: np.ndarray) -> np.ndarray:
     tissue |= near_faint & _closed(tissue)
     if tissue.any():
         tissue |= _smaller_than(~tissue, HOLE_CELLS, diagonal=False)
-    return tissue & scanned
+    tissue &= scanned
+    filled = tissue & (~beside_dense | ndimage.minimum_filter(tissue, 3))
+    return Tissue(tissue, filled, ndimage.maximum_filter(tissue, 3) & scanned, int(glass.min()))
 
 
 def _closed(mask: np.ndarray) -> np.ndarray:

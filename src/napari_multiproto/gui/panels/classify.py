@@ -8,14 +8,27 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QLabel
 
 from ...embedding.presets import PRESETS
-from ...settings import CELL_UM, DEFAULTS, K_RANGE, TILE_UM_RANGE
+from ...settings import CELL_UM, DEFAULTS, K_RANGE, POLARNET, TILE_UM_RANGE, TILES
 from ..controller import Controller
 from .panel import Panel, button
+
+SWITCH = {
+    TILES: ("Tiles", "What is where, over the whole slide at once"),
+    POLARNET: ("PolarNet", "Borders to the pixel. Slower, so it starts with what you see"),
+}
 
 
 class ClassifyPanel(Panel):
     def __init__(self, controller: Controller) -> None:
         super().__init__("4  Classify", controller)
+        self.methods = {
+            method: button(text, partial(self._change, "method", method), tip)
+            for method, (text, tip) in SWITCH.items()
+        }
+        for each in self.methods.values():
+            each.setCheckable(True)
+        self.outlines = QCheckBox("Outlines (O)", focusPolicy=Qt.FocusPolicy.NoFocus)
+        self.outlines.clicked.connect(controller.toggle_outlines)
         self.live = QCheckBox("Live", toolTip="Update after every stroke", focusPolicy=Qt.FocusPolicy.NoFocus)
         self.live.clicked.connect(controller.set_live_update)
         self.shown = QCheckBox("Show (H)", toolTip="Show the overlay", focusPolicy=Qt.FocusPolicy.NoFocus)
@@ -42,7 +55,8 @@ class ClassifyPanel(Panel):
                 field.native.editingFinished.connect(field.native.clearFocus)
             field.changed.connect(partial(self._change, name))
         k, tile, embedder = (field.native for field in self.fields.values())
-        self.add_row(self.live, self.shown, self.recompute)
+        self.add_row(*self.methods.values(), self.recompute)
+        self.add_row(self.live, self.shown, self.outlines)
         self.add_row(QLabel("k"), k, QLabel("Tile µm"), tile)
         self.add_row(QLabel("Embedder"), embedder)
 
@@ -60,8 +74,13 @@ class ClassifyPanel(Panel):
         self.live.setChecked(self.controller.live_update)
         overlay = session.scene.overlay if session else None
         self.shown.setChecked(not overlay or overlay.layer.visible)
+        self.outlines.setChecked(bool(overlay and overlay.layer.contour))
+        settings = session.document.project.settings if session else DEFAULTS
+        for method, each in self.methods.items():
+            each.setChecked(method == settings.method)
+        self.fields["tile_um"].enabled = settings.method == TILES
         for name, field in self.fields.items():
-            value = getattr(session.document.project.settings if session else DEFAULTS, name)
+            value = getattr(settings, name)
             value = round(value) if isinstance(value, float) else value
             if field.value != value:
                 with field.changed.blocked():
@@ -69,3 +88,4 @@ class ClassifyPanel(Panel):
 
     def _change(self, name: str, value: object) -> None:
         self.controller.edit(lambda project: project.with_settings(**{name: value}))
+        self.refresh()  # clicking the method that is already chosen must not leave it unchecked

@@ -1,0 +1,92 @@
+"""The paper's networks as methods: polarnet-1, polarnet-2 and fcn. They use no embedder."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..annotations.classes import require_two_classes
+from ..embedding.network import load_torch_compiler
+from ..embedding.scheduling import Focus
+from ..geometry import Block, Box
+from ..model import Model
+from ..polarnet.paper import EPOCHS, HALO, IGNORED, PaperNetwork, train
+from ..progress import Progress, Steps
+from ..project import Project
+from ..prototypes.supports import share_evenly, spread_out
+from ..settings import PIXELS_PER_CELL
+from ..slide import Slide
+from ..threads import one_core
+from ..workspace import Workspace
+from .pixels import PixelMethod, Segment
+
+WINDOWS_PER_CLASS = 48  # each is one cell
+INFERENCE_PX = 128  # polarnet-1 has 192 maps at full resolution
+
+
+class Paper(PixelMethod):
+    def fit(self, project: Project, workspace: Workspace) -> Steps[Model]:
+        yield Progress("Reading the strokes")
+        windows, labels = _training_windows(project, workspace)
+        ids = np.setdiff1d(labels, [0])
+        classes = tuple(each for each in project.classes if each.id in ids)
+        require_two_classes(classes)
+        targets = np.where(labels > 0, np.searchsorted(ids, labels), IGNORED)
+        load_torch_compiler()
+        network = PaperNetwork(project.settings.method, len(ids)).to(workspace.chosen_device().torch_device)
+        history = []
+        for epoch in train(network, torch.from_numpy(windows), torch.from_numpy(targets)):
+            history.append(epoch)
+            yield Progress("Training", len(history), EPOCHS)
+        arrays = {f"network.{name}": each.cpu().numpy() for name, each in network.state_dict().items()}
+        return Model(classes, project.settings, None, arrays | {"history": np.array(history, np.float32)})
+
+    def segmenter(
+        self, model: Model, slide: Slide, workspace: Workspace, focus: Focus | None
+    ) -> Steps[Segment]:
+        yield Progress("Loading the network")
+        grid, ids = slide.grid, np.array(sorted(each.id for each in model.classes), np.uint8)
+        network = PaperNetwork(model.settings.method, len(ids))
+        network.load_state_dict(
+            {name: torch.tensor(model.arrays[f"network.{name}"]) for name in network.state_dict()}
+        )
+        network.to(workspace.chosen_device().torch_device)
+
+        def segment(block: Block, checkpoint: Callable[[], None]) -> np.ndarray:
+            box = grid.cells_of(block).scale(PIXELS_PER_CELL)
+            frame, labels = box.grow(HALO), np.empty(box.shape, np.uint8)
+            pixels = torch.from_numpy(slide.read(frame, grid.pixel_downsample, mirror=True))
+            for piece in box.split(INFERENCE_PX):
+                checkpoint()
+                with one_core(), torch.inference_mode():
+                    scores = network(pixels[piece.grow(HALO).within(frame)][None])[0]
+                    labels[piece.within(box)] = ids[scores.max(0).indices.cpu().numpy()]
+            return labels
+
+        return segment
+
+
+def _training_windows(project: Project, workspace: Workspace) -> tuple[np.ndarray, np.ndarray]:
+    """Pixels with a halo, and painted class ids, for cells spread over every class's regions."""
+    groups: dict[int, list[list[tuple[int, int]]]] = {}
+    slides = {
+        index: workspace.slide(each) for index, each in enumerate(project.slides) if each.painting.regions
+    }
+    for index, slide in slides.items():
+        for region in project.slides[index].painting.regions:
+            cells = region.pixels(Box.of_shape(slide.grid.shape), slide.grid.cell_px)
+            cells = cells[spread_out(len(cells), WINDOWS_PER_CLASS)]
+            groups.setdefault(region.class_id, []).append([(index, cell) for cell in cells.tolist()])
+    chosen = {
+        group[position]
+        for regions in groups.values()
+        for group, quota in zip(regions, share_evenly([*map(len, regions)], WINDOWS_PER_CLASS), strict=True)
+        for position in spread_out(len(group), quota)
+    }
+    windows, labels = [], []
+    for index, cell in sorted(chosen):
+        grid = slides[index].grid
+        box = Box.of_tile(*divmod(cell, grid.shape[1]), PIXELS_PER_CELL, PIXELS_PER_CELL)
+        windows.append(slides[index].read(box.grow(HALO), grid.pixel_downsample, mirror=True))
+        labels.append(project.slides[index].painting.rasterise(box, grid.pixel_downsample))
+    return np.array(windows), np.array(labels)

@@ -1,0 +1,115 @@
+"""What all pixel methods share: which blocks to segment, in what order, and what overrides the answer."""
+
+import math
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from ..annotations.classes import TissueClass
+from ..annotations.marks import Mark, Painting
+from ..block_mask import BlockMask
+from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
+from ..geometry import Block, Box
+from ..mask import NO_TISSUE
+from ..model import Model
+from ..progress import Progress, Steps, drain
+from ..project import MarkedSlide, Project
+from ..prototypes.supports import spread_out
+from ..settings import PIXELS_PER_CELL, Settings
+from ..slide import Slide, open_slide
+from ..workspace import Workspace
+from .method import Method
+
+Segment = Callable[[Block, Callable[[], None]], np.ndarray]
+"""A class id for each pixel of a block. It calls the second argument now and then, to be cancelled."""
+
+PATCHES_PER_CLASS = 100
+
+
+class PixelMethod(Method):
+    @abstractmethod
+    def segmenter(
+        self, model: Model, slide: Slide, workspace: Workspace, focus: Focus | None
+    ) -> Steps[Segment]: ...
+
+    def label(
+        self,
+        model: Model,
+        slide: Slide,
+        painting: Painting,
+        workspace: Workspace,
+        focus: Focus | None,
+        region: Box | None = None,
+    ) -> Steps[BlockMask]:
+        grid, tissue = slide.grid, (yield from workspace.tissue(slide))
+        segment = yield from self.segmenter(model, slide, workspace, focus)
+        on_tissue = set(blocks_holding(tissue.reach))
+        blocks = sorted(on_tissue | painting.blocks(grid))
+        mask, cancelled = BlockMask(grid, blocks), threading.Event()
+
+        def checkpoint() -> None:
+            if cancelled.is_set():
+                raise CancelledError
+
+        def finish(batch: Sequence[Block]) -> None:
+            for block in batch:
+                checkpoint()
+                cells = grid.cells_of(block)
+                labels = painting.rasterise(cells.scale(PIXELS_PER_CELL), grid.pixel_downsample)
+                if block in on_tissue:
+                    unmarked = (labels == NO_TISSUE) & tissue.pixels(slide, cells)
+                    np.copyto(labels, segment(block, checkpoint), where=unmarked)
+                mask.write(block, labels)
+
+        if region:
+            wanted = grid.blocks_under(region.grow(math.ceil(grid.pixel_downsample)))
+            blocks = [block for block in blocks if wanted.holds(*block)]
+        left, view = set(blocks), blocks_in_view(grid, focus)
+        try:
+            for batch in BlockWork(finish, 1).run(in_view_first(blocks, grid, focus), lambda block: False):
+                view_was_open = any(view.holds(*block) for block in batch)
+                left.difference_update(batch)
+                view_done = view_was_open and not any(view.holds(*block) for block in left)
+                partial = mask if len(left) < len(blocks) else None
+                yield Progress("Segmenting", len(blocks) - len(left), len(blocks), partial, urgent=view_done)
+        finally:
+            cancelled.set()
+        return mask
+
+    def fit_patches(
+        self,
+        patches: Mapping[TissueClass, Sequence[Path]],
+        mpp: float | None,
+        settings: Settings,
+        workspace: Workspace,
+    ) -> Steps[Model]:
+        """Each patch is a small slide that is marked all over."""
+        slides = []
+        for tissue_class, paths in patches.items():
+            for index in spread_out(len(paths), PATCHES_PER_CLASS):
+                slide = open_slide(paths[index], mpp)
+                mark = Mark(tissue_class.id, shapely.box(0, 0, *slide.shape[::-1]))
+                slides.append(MarkedSlide(slide.path, slide.fingerprint, mpp, (mark,)))
+        return (yield from self.fit(Project(tuple(patches), tuple(slides), settings), workspace))
+
+    def classify_patches(
+        self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
+    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+        """The class that covers most of a patch, and its share as the confidence."""
+        counts = np.zeros((len(paths), 256))
+        for index, path in enumerate(paths):
+            yield Progress("Segmenting patches", index, len(paths))
+            slide = open_slide(path, mpp)
+            segment = drain(self.segmenter(model, slide, Workspace(workspace.device), None))
+            extent = Box.of_shape(BlockMask(slide.grid).shape)
+            for block in np.ndindex(slide.grid.block_shape):
+                box = slide.grid.cells_of(block).scale(PIXELS_PER_CELL)
+                counts[index] += np.bincount(
+                    segment(block, lambda: None)[box.clip(extent).within(box)].ravel(), minlength=256
+                )
+        return counts.argmax(1), counts.max(1) / counts.sum(1)

@@ -1,0 +1,1 @@
+"""Pixel segmentation with polar pooling, after Chan's PolarNet."""

@@ -1,0 +1,82 @@
+"""The pooled vectors of the sites under a stroke, and of the tissue around it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from ..annotations.raster import Region
+from ..geometry import Block, Box
+from ..prototypes.supports import spread_out
+from ..settings import SITE_SUPPORTS_PER_CLASS
+from ..threads import one_core
+from .aligned_pooling import REACH, SIDE, pooling_weights
+from .sites import DIRECTION_FEATURES, SITES_PER_CELL, SiteFeatures
+
+MOST_BLOCKS = 8  # for one region, however large
+CONTEXT_SITES = 144  # in each of them
+
+
+@dataclass(frozen=True, eq=False)
+class RegionSample:
+    supports: np.ndarray  # float16 (sites, features)
+    context: np.ndarray  # the mean and the mean square of each feature nearby
+
+
+def sites_under(region: Region, features: SiteFeatures) -> dict[Block, tuple[np.ndarray, np.ndarray]]:
+    """Rows and columns of the sites that stand for a region, by block."""
+    grid = features.grid
+    blocks, _ = grid.blocks_of(region.pixels(Box.of_shape(grid.shape), grid.cell_px))
+    blocks = [blocks[index] for index in spread_out(len(blocks), MOST_BLOCKS)]
+    chosen = {}
+    for block in blocks:
+        box = features.sites_of(block)
+        if len(sites := region.pixels(box, grid.cell_px / SITES_PER_CELL)):
+            sites = sites[spread_out(len(sites), SITE_SUPPORTS_PER_CLASS // len(blocks))]
+            chosen[block] = sites // box.shape[1] + box.top, sites % box.shape[1] + box.left
+    return chosen
+
+
+def sample_block(features: SiteFeatures, block: Block, rows: np.ndarray, columns: np.ndarray) -> RegionSample:
+    """Strokes are too alike to show how much each feature varies, so the block around them tells."""
+    box = features.sites_of(block)
+    margins = (min(REACH, (side - 1) // 2) for side in box.shape)  # needs no neighbouring block
+    lattice = np.meshgrid(
+        *(
+            np.linspace(span.start + margin, span.stop - 1 - margin, int(CONTEXT_SITES**0.5))
+            .round()
+            .astype(int)
+            for span, margin in zip(box.slices, margins, strict=True)
+        )
+    )
+    with one_core():
+        pooled = pooled_vectors(features, block, np.append(rows, lattice[0]), np.append(columns, lattice[1]))
+    context = pooled[len(rows) :]
+    return RegionSample(
+        pooled[: len(rows)].astype(np.float16), np.stack([context.mean(0), (context**2).mean(0)])
+    )
+
+
+def pooled_vectors(features: SiteFeatures, block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """What `pool_maps` would give at a few sites, without pooling hundreds of whole maps."""
+    down, across = np.divmod(np.arange(SIDE**2), SIDE)
+    frame = features.sites_of(block).grow(REACH)
+    neighbours = (
+        (rows - frame.top + down[:, None] - REACH) * frame.shape[1]
+        + columns
+        - frame.left
+        + across[:, None]
+        - REACH
+    )
+    distinct, index = np.unique(neighbours, return_inverse=True)
+    index = index.reshape(neighbours.shape)
+    vectors, present = features.vectors_at(
+        block, distinct // frame.shape[1] + frame.top, distinct % frame.shape[1] + frame.left
+    )
+    direction = vectors[index[SIDE**2 // 2], -DIRECTION_FEATURES:].T
+    weights = pooling_weights(direction, torch.from_numpy(present[index])).numpy()
+    pooling = sparse.csr_array(
+        (weights.T.ravel(), index.T.ravel(), np.arange(len(rows) + 1) * SIDE**2), (len(rows), len(distinct))
+    )
+    return (pooling @ vectors.numpy())[:, :-DIRECTION_FEATURES]
