@@ -77,6 +77,44 @@ def report(name: str, seconds: list[float]) -> None:
     print(f"{name}: {1000 * np.median(seconds):.0f} ms{tail}", flush=True)
 
 
+def polarnet(user: User, watch: Stopwatch, places: list[tuple[int, float, float]]) -> None:
+    """Strokes in a view that holds 1024 x 1024 pixels of the segmentation, while the rest goes on."""
+    class_id, x, y = places[-1]
+    side = 1024 * user.controller.session.document.slide.grid.pixel_downsample
+    user.look_at(x, y, (user.canvas.width() * user.canvas.height()) ** 0.5 / side)
+    user.controller.select_class(class_id)
+    finished: list[float] = []
+    user.controller.classifying.progressed.connect(
+        lambda now: now.urgent and finished.append(time.perf_counter())
+    )
+
+    def view_updated(start: float) -> float:
+        wait_until(lambda: bool(finished) and finished[-1] > start)
+        return watch.frame_after(finished[-1]) - start
+
+    start = time.perf_counter()
+    user.click(user.dock.classify.methods["polarnet"])
+    watch.watch(user.scene.overlay.layer)
+    report("PolarNet, cold: switch to first finished view", [view_updated(start)])
+    wait_until(lambda: (now := user.controller.classifying.progress) and now.total > 1000)
+    report(
+        f"PolarNet, cold: switch to fitted on all {len(user.marks)} strokes", [time.perf_counter() - start]
+    )
+    seconds = []
+    for index in range(STROKES):
+        pause(1)
+        seconds.append(view_updated(watch.stroke(x, y - 100 + 10 * index, 300)[0]))
+    report("PolarNet: stroke to finished view", seconds)
+    user.look_at(x, y, 0.0065)
+    print(f"PolarNet, zoomed out: the GUI thread's longest pause: {1000 * longest_pause(60):.0f} ms")
+
+
+def longest_pause(seconds: float) -> float:
+    ticks = [time.perf_counter()]
+    wait_until(lambda: ticks.append(time.perf_counter()) or ticks[-1] > ticks[0] + seconds, seconds + 60)
+    return float(np.diff(ticks).max())
+
+
 def main(stem: str) -> None:
     peak, path = peak_memory(), Path(f"{stem}.svs")
     truth = Project().with_annotations(open_slide(path), f"{stem}.geojson")
@@ -122,6 +160,8 @@ def main(stem: str) -> None:
         report(f"warm, {name}: stroke to overlay", visible)
         report(f"warm, {name}: whole slide", whole)
     print(f"peak memory: {peak():.2f} GB")
+    polarnet(user, watch, places)
+    print(f"peak memory with PolarNet: {peak():.2f} GB")
     user.viewer.close()
 
 

@@ -149,7 +149,7 @@ def one_shot(folder: Path) -> None:
         row(method, [*scores, np.mean(scores)])
 
 
-def one_turn(embedder: Embedder, window: np.ndarray) -> torch.Tensor:
+def one_turn(embedder: Embedder, window: np.ndarray, checkpoint: object) -> torch.Tensor:
 
     with embedder.running() as backbone:
         return embedder.pooled(backbone(torch.from_numpy(window)[None]), len(window), sites.SITE_PX)[

@@ -11,6 +11,7 @@ import torch
 import napari_multiproto as mp
 from napari_multiproto import pipeline
 from napari_multiproto.embedding import device as devices
+from napari_multiproto.embedding import packing
 from napari_multiproto.embedding.cache import BlockCache
 from napari_multiproto.embedding.embedder import Embedder, load_embedder
 from napari_multiproto.embedding.packing import pack, unpack
@@ -53,6 +54,15 @@ def test_a_cell_hardly_depends_on_where_its_block_ends(slide):
 def test_packing_is_accurate_for_large_and_small_features_alike():
     vectors = torch.rand(256, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([100, 0.01, 0])
     assert ((unpack(pack(vectors)) - vectors).abs() <= torch.tensor([100, 0.01, 0]) / 500).all()
+
+
+def test_projecting_packed_vectors_equals_unpacking_them_first():
+    vectors, weights, offsets = (
+        torch.rand(each, generator=torch.Generator().manual_seed(0)) for each in ((700, 9), (9, 4), (4,))
+    )
+    assert torch.allclose(
+        packing.project(pack(vectors), weights, offsets), unpack(pack(vectors)) @ weights + offsets, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(

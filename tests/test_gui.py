@@ -336,6 +336,48 @@ def test_the_writer_saves_finished_layers_only(marked, tmp_path):
         overlay.save(str(tmp_path / "stale.tif"), plugin="napari-multiproto")
 
 
+def test_switching_to_polarnet_and_back(marked, tmp_path, truth, multiproto):
+    tiles = shown(marked)
+    marked.click(marked.dock.classify.methods["polarnet"])
+    marked.wait()
+    layer = marked.scene.overlay.layer
+    assert (isinstance(layer, Labels), layer.multiscale, len(marked.viewer.layers)) == (True, True, 3)
+    x, y = deep_point(truth, "Fat")
+    marked.press("4")
+    stroke_across(marked, truth, "Fat")
+    marked.wait()
+    pixels = layer.data[0][:]
+    assert pixels[int((y + 20) / 1.25), int(x / 1.25)] == 4
+    assert np.array_equal(layer.data[-1], pixels[::4, ::4])
+    assert np.allclose(layer.data_to_world((-0.5, -0.5)), marked.scene.image.data_to_world((-0.5, -0.5)))
+    marked.press("o")
+    assert layer.contour
+    assert marked.dock.classify.outlines.isChecked()
+
+    marked.controller.export(tmp_path / "gui")
+    marked.wait()
+    assert multiproto("predict", tmp_path / "a.mproject", "-o", tmp_path / "cli")[0] == 0
+    for interface in ("gui", "cli"):
+        exported = tifffile.imread(tmp_path / interface / "synthetic.mask.tif", key=0)
+        assert np.array_equal(exported, pixels[:1639, :2253])
+    marked.press("z", CONTROL)
+    marked.click(marked.dock.classify.methods["prototypes"])
+    marked.wait()
+    assert np.array_equal(shown(marked), tiles)
+
+
+def test_polarnet_can_be_cancelled_and_switched_away_from_mid_job(marked):
+    tiles = shown(marked)
+    for interrupt in (marked.dock.status.cancel, marked.dock.classify.methods["prototypes"]):
+        marked.click(marked.dock.classify.methods["polarnet"])
+        marked.click(marked.dock.classify.recompute)
+        wait_until(lambda: marked.dock.status.cancel.isEnabled())
+        marked.click(interrupt)
+        marked.wait()
+    assert np.array_equal(shown(marked), tiles)
+    assert not marked.problem
+
+
 def test_the_dock_fits_a_laptop_screen(marked):
     for _ in range(8):
         marked.add_class(f"a class with a long name {len(marked.project.classes)}")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+CHUNK_ROWS = 256  # stays in a core's cache as float32
 RANGE_ROWS = 8  # two float32 values a feature
 
 
@@ -18,5 +19,17 @@ def pack(vectors: torch.Tensor) -> np.ndarray:
 
 
 def unpack(packed: np.ndarray, places: Any = slice(None)) -> torch.Tensor:
-    low, step = torch.from_numpy(packed[-RANGE_ROWS:].reshape(2, -1).view(np.float32))
+    low, step = _ranges(packed)
     return torch.from_numpy(packed[:-RANGE_ROWS][places]).float().mul_(step).add_(low)
+
+
+def project(packed: np.ndarray, weights: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+    """`unpack(packed) @ weights + offsets`, with the ranges folded into the weights."""
+    low, step = _ranges(packed)
+    weights, offsets = weights * step[:, None], torch.addmv(offsets, weights.T, low)
+    chunks = torch.from_numpy(packed[:-RANGE_ROWS]).split(CHUNK_ROWS)
+    return torch.cat([torch.addmm(offsets, chunk.float(), weights) for chunk in chunks])
+
+
+def _ranges(packed: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(packed[-RANGE_ROWS:].reshape(2, -1).view(np.float32))

@@ -1,5 +1,6 @@
 """The order in which blocks are worked on, and sharing that work between jobs."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -24,8 +25,13 @@ def blocks_holding(cells: np.ndarray) -> list[Block]:
     return [(row, column) for row, column in np.argwhere(cells).tolist()]
 
 
-def in_view_first(blocks: Iterable[Block], grid: CellGrid, focus: Focus | None) -> Iterator[Block]:
-    """Blocks from the middle of the view outwards, sorted again whenever the view moves."""
+def in_view_first(
+    blocks: Iterable[Block], grid: CellGrid, focus: Focus | None, radius: float = math.inf
+) -> Iterator[Block]:
+    """Blocks from the middle of the view outwards, and row by row beyond `radius` blocks.
+
+    They are sorted again whenever the view moves.
+    """
     left, view = list(blocks)[::-1], None
     while left:
         if focus and (latest := focus()) and latest != view:
@@ -33,7 +39,8 @@ def in_view_first(blocks: Iterable[Block], grid: CellGrid, focus: Focus | None) 
             top_left, bottom_right = np.reshape(view, (2, 2)) / (grid.cell_px * BLOCK_CELLS)
             offsets = np.abs(np.array(left) + 0.5 - (top_left + bottom_right) / 2)
             hidden = (offsets >= (bottom_right - top_left) / 2 + 0.5).any(1)
-            left = [left[index] for index in np.lexsort((np.hypot(*offsets.T), hidden))[::-1]]
+            order = np.lexsort((*np.transpose(left)[::-1], np.hypot(*offsets.T).clip(max=radius), hidden))
+            left = [left[index] for index in order[::-1]]
         yield left.pop()
 
 

@@ -55,6 +55,7 @@ class Overlay:
         self.layer.contour = 0 if not outlines else 1 if self.method == TILES else OUTLINE_PX
 
     def mark_outdated(self) -> None:
+        self._waiting = False
         self.layer.metadata[TAG]["complete"] = False
 
     @property
@@ -62,7 +63,7 @@ class Overlay:
         return self.layer.metadata[TAG]["complete"]
 
     def clear(self) -> None:
-        self._mask, self._waiting = None, False
+        self._mask = None
         self.mark_outdated()
         if self._has_classes:
             self._shown, self._has_classes = self._blank(), False

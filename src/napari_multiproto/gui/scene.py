@@ -15,7 +15,7 @@ from .document import Document
 from .layers import role_of, slide_layer_data
 from .overlay import Overlay
 
-KEYS_HELP = "1-9 class, B brush, E eraser, hold Space to pan, [ ] size, H hide the overlay, Ctrl+Z undo"
+KEYS_HELP = "1-9 class, B brush, E eraser, hold Space to pan, [ ] size, H hide, O outlines, Ctrl+Z undo"
 
 
 class Scene:

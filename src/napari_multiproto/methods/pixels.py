@@ -2,9 +2,11 @@
 
 import math
 import threading
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,8 @@ Segment = Callable[[Block, Callable[[], None]], np.ndarray]
 """A class id for each pixel of a block. It calls the second argument now and then, to be cancelled."""
 
 PATCHES_PER_CLASS = 100
+FIRST_DRAWING_S = 0.4
+OUTWARDS_BLOCKS = 6  # a block needs its neighbours' scores, and a wider ring of them would not stay in memory
 
 
 class PixelMethod(Method):
@@ -57,7 +61,8 @@ class PixelMethod(Method):
                 raise CancelledError
 
         def finish(batch: Sequence[Block]) -> None:
-            for block in batch:
+            (block,) = batch
+            with suppress(CancelledError):  # in the future, its traceback would pin this job's scores
                 checkpoint()
                 cells = grid.cells_of(block)
                 labels = painting.rasterise(cells.scale(PIXELS_PER_CELL), grid.pixel_downsample)
@@ -69,13 +74,18 @@ class PixelMethod(Method):
         if region:
             wanted = grid.blocks_under(region.grow(math.ceil(grid.pixel_downsample)))
             blocks = [block for block in blocks if wanted.holds(*block)]
+        started = time.monotonic()
         left, view = set(blocks), blocks_in_view(grid, focus)
         try:
-            for batch in BlockWork(finish, 1).run(in_view_first(blocks, grid, focus), lambda block: False):
+            for batch in BlockWork(finish, 1).run(
+                in_view_first(blocks, grid, focus, OUTWARDS_BLOCKS), lambda block: False
+            ):
                 view_was_open = any(view.holds(*block) for block in batch)
                 left.difference_update(batch)
                 view_done = view_was_open and not any(view.holds(*block) for block in left)
-                partial = mask if len(left) < len(blocks) else None
+                # Drawing part of a view that is about to be finished would only delay the rest.
+                worth_showing = view_done or time.monotonic() > started + FIRST_DRAWING_S
+                partial = mask if worth_showing and len(left) < len(blocks) else None
                 yield Progress("Segmenting", len(blocks) - len(left), len(blocks), partial, urgent=view_done)
         finally:
             cancelled.set()

@@ -1,15 +1,16 @@
 """The default pixel method."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import shapely
 
 from ..annotations.classes import require_two_classes
 from ..annotations.raster import Region
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
-from ..geometry import Block
+from ..geometry import Block, Box
 from ..model import Model
 from ..polarnet.head import feature_scales, fit_head
 from ..polarnet.segmenter import Segmenter
@@ -19,27 +20,47 @@ from ..progress import Progress, Steps
 from ..project import Project
 from ..prototypes.fitting import ClassSummary, Prototypes, load_k_means, support_arrays
 from ..prototypes.supports import share_evenly, spread_out
-from ..settings import SITE_SUPPORTS_PER_CLASS, Settings
+from ..settings import BLOCK_CELLS, SITE_SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
 from ..workspace import Workspace
 from .pixels import PixelMethod, Segment
 
-KEPT_BLOCKS = 150  # a view with more than this many is too wide to keep in memory
+PREVIEW_ABOVE_REGIONS = 4
+KEPT_BLOCKS = 100  # a view with more than this many is too wide to keep in memory
 
 Samples = WeakKeyDictionary[Region, list[RegionSample]]
 
 
 class PolarNet(PixelMethod):
     def fit(self, project: Project, workspace: Workspace) -> Steps[Model]:
+        return (yield from self._fit(project, workspace, frozenset()))
+
+    def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
+        """With many strokes still to embed, segment the view from the one of each class that is nearest."""
+        _, known = yield from _samples(slide, project.settings, workspace)
+        painting, view = project.entry(slide).painting, focus() or Box.of_shape(slide.shape)
+        middle = shapely.Point((view.left + view.right) / 2, (view.top + view.bottom) / 2)
+        sampled_classes, postponed = {each.class_id for each in painting.regions if each in known}, set()
+        for region in sorted(
+            (each for each in painting.regions if each not in known),
+            key=lambda each: each.shape.distance(middle),
+        ):
+            if region.class_id in sampled_classes:
+                postponed.add(region)
+            sampled_classes.add(region.class_id)
+        if len(postponed) > PREVIEW_ABOVE_REGIONS:
+            rough = yield from self._fit(project, workspace, postponed)
+            near = Box.of_tile(int(middle.y), int(middle.x), 1, 1).grow(2 * BLOCK_CELLS * slide.grid.cell_px)
+            yield from self.label(rough, slide, painting, workspace, focus, view.clip(near))
+
+    def _fit(self, project: Project, workspace: Workspace, postponed: Set[Region]) -> Steps[Model]:
         """Warm after a stroke: only its own region is sampled, and only its class clustered."""
         settings, samples = project.settings, dict[int, list[RegionSample]]()
         for entry in (each for each in project.slides if each.painting.regions):
-            features = yield from _site_features(workspace.slide(entry), settings, workspace)
-            known: Samples = workspace.keep(("samples", entry.fingerprint), features, WeakKeyDictionary)
-            yield from _sample(
-                [each for each in entry.painting.regions if each not in known], features, known
-            )
-            for region in entry.painting.regions:
+            features, known = yield from _samples(workspace.slide(entry), settings, workspace)
+            regions = [each for each in entry.painting.regions if each not in postponed]
+            yield from _sample([each for each in regions if each not in known], features, known)
+            for region in regions:
                 if known[region]:
                     samples.setdefault(region.class_id, []).extend(known[region])
         classes = tuple(each for each in project.classes if each.id in samples)
@@ -93,6 +114,11 @@ def _site_features(slide: Slide, settings: Settings, workspace: Workspace) -> St
         (slide.grid, embedder),
         lambda: SiteFeatures(slide, set(blocks_holding(tissue.reach)), embedder, workspace.memory),
     )
+
+
+def _samples(slide: Slide, settings: Settings, workspace: Workspace) -> Steps[tuple[SiteFeatures, Samples]]:
+    features = yield from _site_features(slide, settings, workspace)
+    return features, workspace.keep(("samples", slide.fingerprint), features, Samples)
 
 
 def _sample(regions: list[Region], features: SiteFeatures, known: Samples) -> Steps[None]:

@@ -59,12 +59,13 @@ class PaperNetwork(nn.Module):
     def __init__(self, method: str, class_count: int) -> None:
         super().__init__()
         front, kernel = FRONTS[method]
-        self.front: Any = front()
+        layers: Any = front()
+        self.front, self._fixed_reach, channels = layers, int(layers.reach), int(layers.channels)
         self._learned_reach = 4 + kernel // 2
-        self.register_buffer("mean", torch.zeros(self.front.channels, 1, 1))
-        self.register_buffer("spread", torch.ones(self.front.channels, 1, 1))
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("spread", torch.ones(channels, 1, 1))
         self.learned = nn.Sequential(
-            nn.Conv2d(self.front.channels, WIDTH, kernel),
+            nn.Conv2d(channels, WIDTH, kernel),
             nn.ReLU(),
             nn.MaxPool2d(2),
             nn.Conv2d(WIDTH, WIDTH, 3),
@@ -82,7 +83,7 @@ class PaperNetwork(nn.Module):
 
     def fixed_features(self, windows: torch.Tensor) -> torch.Tensor:
         image = windows.to(self.mean.device).permute(0, 3, 1, 2) / 255
-        return self.front(crop(image, HALO - self.front.reach - self._learned_reach))
+        return self.front(crop(image, HALO - self._fixed_reach - self._learned_reach))
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         return self.learned((self.fixed_features(windows) - self.mean) / self.spread)

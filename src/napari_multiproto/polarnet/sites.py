@@ -28,11 +28,12 @@ COLOUR_FEATURES, DIRECTION_FEATURES = 3 * HISTOGRAM_BINS, 2
 DIRECTION_HALO_PX = 28
 
 
-def turned_features(embedder: Embedder, window: np.ndarray) -> torch.Tensor:
+def turned_features(embedder: Embedder, window: np.ndarray, checkpoint: Callable[[], None]) -> torch.Tensor:
     """The embedder's stages, averaged over four quarter turns, so that they turn with the tissue."""
     total: Any = 0
     with embedder.running() as backbone:
         for turn in range(4):
+            checkpoint()
             turned = torch.from_numpy(np.rot90(window, turn).copy())[None]
             pooled = embedder.pooled(
                 backbone(turned), turned.shape[1], embedder.preset.cell_px // SITES_PER_CELL
@@ -99,13 +100,15 @@ class SiteFeatures:
         near = ((block[0] + down, block[1] + across) for down, across in product((0, -1, 1), repeat=2))
         return [each for each in near if each == block or each in self.blocks]
 
-    def packed(self, block: Block, *, evict: bool = True) -> np.ndarray:
+    def packed(
+        self, block: Block, checkpoint: Callable[[], None] = lambda: None, *, evict: bool = True
+    ) -> np.ndarray:
         """Call it through `once`. Without `evict`, a new block is kept only while there is room."""
         if (packed := self._memory.get((self.key, block))) is None:
             cells = self.grid.cells_of(block)
             frame = cells.scale(PIXELS_PER_CELL).grow(DIRECTION_HALO_PX)
             pixels = self.slide.read(frame, self.grid.pixel_downsample, mirror=True)
-            deep = turned_features(self.embedder, self.embedder.read(self.slide, cells))
+            deep = turned_features(self.embedder, self.embedder.read(self.slide, cells), checkpoint)
             with one_core():
                 image = torch.from_numpy(pixels).permute(2, 0, 1).contiguous() / 255
                 maps = [deep, colour_histograms(crop(image, DIRECTION_HALO_PX)), directions(image)]

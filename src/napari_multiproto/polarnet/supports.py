@@ -14,7 +14,7 @@ from ..threads import one_core
 from .aligned_pooling import REACH, SIDE, pooling_weights
 from .sites import DIRECTION_FEATURES, SITES_PER_CELL, SiteFeatures
 
-MOST_BLOCKS = 8  # for one region, however large
+MOST_BLOCKS = 6  # for one region, however large
 CONTEXT_SITES = 144  # in each of them
 
 
@@ -27,14 +27,20 @@ class RegionSample:
 def sites_under(region: Region, features: SiteFeatures) -> dict[Block, tuple[np.ndarray, np.ndarray]]:
     """Rows and columns of the sites that stand for a region, by block."""
     grid = features.grid
-    blocks, _ = grid.blocks_of(region.pixels(Box.of_shape(grid.shape), grid.cell_px))
+    blocks, block_of_cell = grid.blocks_of(region.pixels(Box.of_shape(grid.shape), grid.cell_px))
+    cells = np.bincount(block_of_cell)
+    blocks = [block for block, count in zip(blocks, cells, strict=True) if 4 * count >= cells.max()]
     blocks = [blocks[index] for index in spread_out(len(blocks), MOST_BLOCKS)]
     chosen = {}
     for block in blocks:
         box = features.sites_of(block)
-        if len(sites := region.pixels(box, grid.cell_px / SITES_PER_CELL)):
-            sites = sites[spread_out(len(sites), SITE_SUPPORTS_PER_CLASS // len(blocks))]
-            chosen[block] = sites // box.shape[1] + box.top, sites % box.shape[1] + box.left
+        rows, columns = np.divmod(region.pixels(box, grid.cell_px / SITES_PER_CELL), box.shape[1])
+        rows, columns = rows + box.top, columns + box.left
+        # Sites at the rim would have the neighbouring blocks embedded for them.
+        if (inner := box.grow(-REACH).holds(rows, columns)).sum() > 0.75 * len(rows):
+            rows, columns = rows[inner], columns[inner]
+        if len(kept := spread_out(len(rows), SITE_SUPPORTS_PER_CLASS // len(blocks))):
+            chosen[block] = rows[kept], columns[kept]
     return chosen
 
 

@@ -34,9 +34,9 @@ def upsample_classes(scores: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
             for each in (functional.avg_pool2d(guide, SITE_PX), scores)
         )
         tiles = guide.unfold(1, SITE_PX, SITE_PX).unfold(2, SITE_PX, SITE_PX)
-        pixels = tiles[:, rows + 1, columns + 1].flatten(2).permute(1, 2, 0)
+        pixels = tiles[:, rows + 1, columns + 1].flatten(2).transpose(0, 1)
         # Minus half the squared colour distance, less a term that is the same for all nine sites.
-        likeness = pixels @ site_colours - site_colours.square().sum(1, keepdim=True) / 2
-        blended = (likeness + _NEARNESS).softmax(2) @ site_scores.transpose(1, 2)
-        classes[rows, columns] = blended.max(2).indices.to(torch.uint8)
+        likeness = site_colours.transpose(1, 2) @ pixels - site_colours.square().sum(1)[..., None] / 2
+        blended = site_scores @ (likeness + _NEARNESS.T).softmax(1)
+        classes[rows, columns] = blended.max(1).indices.to(torch.uint8)
     return classes.view(height, width, SITE_PX, SITE_PX).transpose(1, 2).reshape(height * SITE_PX, -1)
