@@ -291,16 +291,33 @@ def test_interrupting_a_job_is_safe(marked, cold_cache, tmp_path, action):
         assert (len(marked.viewer.layers), len(marked.marks), marked.problem) == (3, 10, "")
 
 
-def test_a_script_that_ends_mid_job_exits_cleanly_with_its_stroke_saved(cold_cache, slide_path, slide):
-    script = (
-        "import sys, napari; from pathlib import Path; from tests.driver import User, wait_until\n"
-        "user = User(napari.Viewer()); user.open(Path(sys.argv[1])); user.add_class('a')\n"
-        "wait_until(lambda: 'Embedding' in str(user.controller.classifying.progress))\n"
-        "user.drag((900, 900))"
-    )
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "pass",
+        "QTimer.singleShot(0, window.close); napari.run()",
+        "other = napari.Viewer(); window.close(); pause(1); other.close()",
+    ],
+    ids=["script ends", "last window closes", "one of two windows closes"],
+)
+def test_leaving_mid_job_is_clean_and_the_stroke_is_saved(cold_cache, slide_path, slide, ending):
+    script = f"""
+import sys, napari
+from qtpy.QtCore import QTimer
+from tests.driver import User, pause, wait_until
+user = User(napari.Viewer())
+window = user.viewer.window._qt_window
+user.open(sys.argv[1])
+user.add_class("a")
+user.drag((800, 800))
+user.hover((800, 800))
+wait_until(lambda: "Embedding" in str(user.controller.classifying.progress))
+user.drag((900, 900))
+{ending}
+"""
     done = subprocess.run([sys.executable, "-c", script, slide_path], capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr) == (0, False)
-    assert len(mp.load_project(project_path_for(slide)).slides[0].marks) == 1
+    assert (done.returncode, "Traceback" in done.stderr + done.stdout) == (0, False), done.stderr
+    assert len(mp.load_project(project_path_for(slide)).slides[0].marks) == 2
 
 
 def test_the_reader_and_the_samples_hand_over_to_the_dock(user, tmp_path, slide_path):

@@ -49,12 +49,14 @@ class Brush:
         """Leave the layer as a picture of the strokes."""
         if self._finish_stroke:
             self._finish_stroke()
-        self._later.stop()
         self.labels.redraw()
         self.use(Tool.PAN)
         self.layer.mouse_drag_callbacks.remove(self._drag)
         self._camera.events.zoom.disconnect(self._show_size)
         self.layer.events.brush_size.disconnect(self._take_size_from_layer)
+
+    def stop_drawing(self) -> None:
+        self._later.stop()
 
     def use(self, tool: Tool) -> None:
         self.tool = tool

@@ -109,7 +109,18 @@ class Controller(QObject):
             self.session = None
             self.changed.emit()
 
+    def abandon(self) -> None:
+        """The window is gone, and touching the viewer would fail: only stop working and save."""
+        self.blockSignals(True)
+        for runner in self.runners:
+            runner.cancel()
+        log.removeHandler(self._warnings)
+        if self.session:
+            self.session.scene.stop_drawing()
+            self.session.document.flush()
+
     def shut_down(self) -> None:
+        """The dock is gone, but the viewer goes on."""
         for runner in self.runners:
             runner.cancel()
         self.close_slide()

@@ -42,7 +42,8 @@ class MultiprotoDock(QWidget):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.setStyleSheet("QPushButton:checked { background: #0072b2; color: white; }")
         controller.changed.connect(self._refresh)
-        QApplication.instance().aboutToQuit.connect(controller.shut_down)
+        QApplication.instance().aboutToQuit.connect(controller.abandon)
+        self.destroyed.connect(controller.abandon)
         self._refresh()
 
     def minimumSizeHint(self) -> QSize:

@@ -54,6 +54,9 @@ class Overlay:
         self.layer.opacity = 1.0 if outlines else OVERLAY_OPACITY
         self.layer.contour = 0 if not outlines else 1 if self.method == TILES else OUTLINE_PX
 
+    def stop_drawing(self) -> None:
+        self._pause.stop()
+
     def mark_outdated(self) -> None:
         self._waiting = False
         self.layer.metadata[TAG]["complete"] = False

@@ -53,10 +53,16 @@ class Scene:
     def detach(self) -> None:
         """Stop listening. The layers stay, as pictures."""
         self.brush.detach()
+        self.stop_drawing()
         for event in self._camera_events:
             event.disconnect(self._note_view)
         self._viewer.mouse_move_callbacks.remove(self._name_class_under_cursor)
         self._viewer.canvas.overlays.text.visible = False
+
+    def stop_drawing(self) -> None:
+        self.brush.stop_drawing()
+        if self.overlay:
+            self.overlay.stop_drawing()
 
     def view(self) -> Box | None:
         """The level-0 pixels on screen. Jobs call this from their threads."""
@@ -95,7 +101,7 @@ class Scene:
         if self.brush.layer not in self._viewer.layers:
             self._viewer.add_layer(self.brush.layer)
         self.brush.layer.visible = True
-        self.brush.layer.help = KEYS_HELP  # napari's own lists tools that don't work here
+        self._viewer.help = self.brush.layer.help = KEYS_HELP  # napari's own lists tools that don't work here
         self._viewer.layers.selection.active = self.brush.layer
 
     def _note_view(self) -> None:

@@ -115,13 +115,15 @@ def find_tissue(mean: np.ndarray, darkest: np.ndarray) -> Tissue:
     nearby_shade = ndimage.maximum_filter(shade, 3)
     beside_dense = nearby_shade >= 2 * SURE_DARKENING
     tissue &= ~(beside_dense & (shade < GRAZED_SHARE * nearby_shade) & ndimage.maximum_filter(~tissue, 3))
-    # Close gaps from faint cells only, so that clefts in dense tissue stay glass.
-    near_faint = ndimage.maximum_filter(tissue & ~beside_dense, GAP_CELLS)
+    # Close gaps from sizeable faint areas only, so that clefts and frayed borders stay glass.
+    faint = tissue & ~beside_dense
+    near_faint = ndimage.maximum_filter(faint & ~_smaller_than(faint, SPECK_CELLS, diagonal=True), GAP_CELLS)
     tissue |= near_faint & _closed(tissue)
+    tissue &= solid | ~_smaller_than(tissue, SPECK_CELLS, diagonal=True)
     if tissue.any():
         tissue |= _smaller_than(~tissue, HOLE_CELLS, diagonal=False)
     tissue &= scanned
-    filled = tissue & (~beside_dense | ndimage.minimum_filter(tissue, 3))
+    filled = tissue & (near_faint & ~beside_dense | ndimage.minimum_filter(tissue, 3))
     return Tissue(tissue, filled, ndimage.maximum_filter(tissue, 3) & scanned, int(glass.min()))
 
 
