@@ -44,8 +44,8 @@ def main(stems: list[str], options: list[str]) -> None:
             with Path(work, "areas.csv").open(encoding="utf-8-sig") as table:
                 mm2 = sum(float(row["area_mm2"]) for row in csv.DictReader(table))
         print(
-            f"{mm2:.0f} mm2: fit {fitting:.1f} s, predict {cold:.1f} s ({mm2 / cold:.1f} mm2/s), warm {warm}, "
-            f"peak {peak:.2f} GB, cache {stored / mm2:.2f} MB/mm2",
+            f"{mm2:.0f} mm2: fit {fitting:.1f} s, predict {cold:.1f} s ({mm2 / cold:.1f} mm2/s), "
+            f"warm {warm}, peak {peak:.2f} GB, cache {stored / mm2:.2f} MB/mm2",
             flush=True,
         )
 

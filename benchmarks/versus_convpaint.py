@@ -47,9 +47,7 @@ def main(folder: Path, out: Path) -> None:
         )
     for name, values in rows.items():
         seconds, scores = np.transpose(values[1:])  # the first run warms both up
-        print(
-            f"{name}: mean {seconds.mean():.2f} s, slowest {seconds.max():.2f} s, mean IoU {100 * scores.mean():.1f}"
-        )
+        print(f"{name}: {seconds.mean():.2f} s, slowest {seconds.max():.2f} s, IoU {100 * scores.mean():.1f}")
 
 
 if __name__ == "__main__":

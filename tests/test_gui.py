@@ -347,6 +347,7 @@ def test_the_writer_saves_finished_layers_only(marked, tmp_path):
     for layer, expected in ((overlay, shown(marked)), (strokes, strokes.data[0][:]), (stack, stack.data)):
         layer.save(str(tmp_path / "layer.tif"), plugin="napari-multiproto")
         assert np.array_equal(tifffile.imread(tmp_path / "layer.tif"), expected)
+        assert layer is not strokes or tifffile.imread(tmp_path / "layer.tif", key=3).any()
     marked.dock.classify.live.click()
     marked.dock.classify.fields["k"].value = 1
     with pytest.raises(StorageError, match="not finished"):

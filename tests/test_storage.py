@@ -80,6 +80,14 @@ def test_two_windows_never_overwrite_each_other(project, slide):
     assert [mp.load_project(each.path).classes[-1].name for each in (first, second)] == ["first", "second"]
 
 
+def test_a_slide_finds_its_named_project_or_says_where_it_was(tmp_path, project, slide, caplog):
+    ProjectFile(named := tmp_path / "mine.mproject").save(project)
+    assert project_path_for(slide) == named
+    named.unlink()
+    assert project_path_for(slide) != named
+    assert str(named) in caplog.text
+
+
 def test_class_names_are_distinct_and_limited(project):
     with pytest.raises(AnnotationError, match="already a class"):
         project.with_class(" TUMOUR ")

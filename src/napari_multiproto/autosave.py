@@ -1,6 +1,7 @@
 """Keeping the open project on disk, and finding it again from its slide."""
 
 import hashlib
+import logging
 from itertools import count
 from pathlib import Path
 
@@ -12,14 +13,22 @@ from .project_file import parse_project, project_bytes
 from .settings import PROJECT_SUFFIX, autosave_folder
 from .slide import Slide
 
+log = logging.getLogger(__name__)
+
 LOCK_TIMEOUT_S = 10
 
 
 def project_path_for(slide: Slide) -> Path:
     """Where the work on a slide was last saved, or will be. Moving or renaming the slide changes nothing."""
     link = _link(slide.fingerprint)
-    if link.exists() and (named := Path(read_bytes(link, "a project's place").decode())).exists():
-        return named
+    if link.exists():
+        if (named := Path(read_bytes(link, "a project's place").decode())).exists():
+            return named
+        log.warning(
+            "Your work on %s was last saved to %s, which isn't there. Open that project to go on with it.",
+            slide.path.name,
+            named,
+        )
     return autosave_folder() / f"{slide.fingerprint}{PROJECT_SUFFIX}"
 
 

@@ -1,5 +1,7 @@
 """Where the network runs, and in what precision."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +10,8 @@ from ..errors import EmbedderError
 
 GPU_BATCH_BLOCKS = 4
 BLOCK_PIXELS = 576 * 576  # with the fast preset; on a CPU, more at once is slower
+
+_gpu = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class Device:
     @property
     def batch_pixels(self) -> int:
         return self.batch_blocks * BLOCK_PIXELS
+
+    def turn(self) -> AbstractContextManager[object]:
+        """A GPU runs one batch at a time, while the other threads read the next ones."""
+        return nullcontext() if self.is_cpu else _gpu
 
     def __str__(self) -> str:
         name = {"cpu": "CPU", "mps": "Apple GPU"}.get(self.torch_device.type)

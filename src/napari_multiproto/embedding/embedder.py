@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache, cached_property
 
 import numpy as np
@@ -29,8 +29,6 @@ class Embedder:
         self.name, self.preset, self.device = name, preset_named(name), device
         self.weights = fetch_weights(self.preset.timm_name)
         self._backbone: Backbone | None = None
-        # A GPU runs one batch at a time, while the other threads read the next ones.
-        self._turn = nullcontext() if device.is_cpu else threading.Lock()
 
     @property
     def identity(self) -> str:
@@ -42,7 +40,7 @@ class Embedder:
         try:
             with _loading:
                 self._backbone = self._backbone or Backbone(self.preset, self.weights, self.device)
-            with self._turn, one_core(), torch.inference_mode():
+            with self.device.turn(), one_core(), torch.inference_mode():
                 yield self._backbone
         except torch.OutOfMemoryError as error:
             raise EmbedderError(

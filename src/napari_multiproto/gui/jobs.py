@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qtpy.QtCore import QCoreApplication, QObject, Signal
+from qtpy.QtCore import QCoreApplication, QEventLoop, QObject, Signal
 
 from ..errors import MultiprotoError
 from ..progress import Progress, Result, Steps, drain
@@ -65,7 +65,7 @@ def run_without_freezing(function: Callable[[], Result]) -> Result:
     with ThreadPoolExecutor(1) as thread:
         future = thread.submit(function)
         while not wait([future], 0.02).done:
-            QCoreApplication.processEvents()
+            QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
         return future.result()
 
 

@@ -50,7 +50,8 @@ class Paper(PixelMethod):
         network.load_state_dict(
             {name: torch.tensor(model.arrays[f"network.{name}"]) for name in network.state_dict()}
         )
-        network.to(workspace.chosen_device().torch_device)
+        device = workspace.chosen_device()
+        network.to(device.torch_device)
 
         def segment(block: Block, checkpoint: Callable[[], None]) -> np.ndarray:
             box = grid.cells_of(block).scale(PIXELS_PER_CELL)
@@ -58,7 +59,7 @@ class Paper(PixelMethod):
             pixels = torch.from_numpy(slide.read(frame, grid.pixel_downsample, mirror=True))
             for piece in box.split(INFERENCE_PX):
                 checkpoint()
-                with one_core(), torch.inference_mode():
+                with device.turn(), one_core(), torch.inference_mode():
                     scores = network(pixels[piece.grow(HALO).within(frame)][None])[0]
                     labels[piece.within(box)] = ids[scores.max(0).indices.cpu().numpy()]
             return labels

@@ -10,6 +10,7 @@ import shapely
 from ..annotations.classes import require_two_classes
 from ..annotations.raster import Region
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
+from ..errors import TooFewClassesError
 from ..geometry import Block, Box
 from ..model import Model
 from ..polarnet.head import feature_scales, fit_head
@@ -49,7 +50,10 @@ class PolarNet(PixelMethod):
                 postponed.add(region)
             sampled_classes.add(region.class_id)
         if len(postponed) > PREVIEW_ABOVE_REGIONS:
-            rough = yield from self._fit(project, workspace, postponed)
+            try:
+                rough = yield from self._fit(project, workspace, postponed)
+            except TooFewClassesError:  # a class's nearest stroke is off the slide
+                return
             near = Box.of_tile(int(middle.y), int(middle.x), 1, 1).grow(2 * BLOCK_CELLS * slide.grid.cell_px)
             yield from self.label(rough, slide, painting, workspace, focus, view.clip(near))
 
