@@ -254,6 +254,7 @@ def _progress_bar() -> Iterator[OnProgress]:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a pipe may lack a name's letters
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retries would bury our one message
     try:
         app(prog_name="multiproto")
