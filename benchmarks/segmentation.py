@@ -129,22 +129,26 @@ def plot_convergence(histories: dict[str, list[np.ndarray]], path: Path) -> None
 
 
 def one_shot(folder: Path) -> None:
-    """Train on the image that has the largest share of each class, with all its truth; test on the rest."""
+    """Train on the truth of the image with the largest share of each class, and test on everything else.
+
+    Only its top half is used, since a rare class may be in no other image.
+    """
     everything = list(cases(folder))
     names, project = everything[0].names, mp.Project()
     training = [max(everything, key=lambda case: (case.truth == index).mean()) for index in range(len(names))]
     for name in names:
         project = project.with_class(name)
     for case in training:
-        polygons, ids = label_polygons(np.where(case.truth < len(names), case.truth + 1, 0))
+        top = case.truth[: len(case.truth) // 2]
+        polygons, ids = label_polygons(np.where(top < len(names), top + 1, 0))
         marks = (mp.Mark(int(each), shapely.multipolygons(polygons[ids == each])) for each in np.unique(ids))
         project = project.with_marks(mp.open_slide(case.path, 1.0), *marks)
-    testing = [case for case in everything if case.path not in [each.path for each in training]]
-    truth = np.concatenate([case.truth.ravel() for case in testing])
+        case.truth = np.vstack([np.full_like(top, len(names)), case.truth[len(top) :]])
+    truth = np.concatenate([case.truth.ravel() for case in everything])
     print("trained on", [case.path.name for case in training], names, "mean")
     for method in METHODS:
         model = mp.fit(project.with_settings(method=method))
-        labels = np.concatenate([case.segment(model).ravel() for case in testing])
+        labels = np.concatenate([case.segment(model).ravel() for case in everything])
         scores = [mean_iou(labels, truth, [index], len(names)) for index in range(len(names))]
         row(method, [*scores, np.mean(scores)])
 

@@ -357,6 +357,7 @@ def test_the_writer_saves_finished_layers_only(marked, tmp_path):
 def test_switching_to_polarnet_and_back(marked, tmp_path, truth, multiproto):
     tiles = shown(marked)
     marked.click(marked.dock.classify.methods["polarnet"])
+    assert np.array_equal(marked.scene.overlay.layer.data[0][:1639:32, :2253:32], tiles)
     marked.wait()
     layer = marked.scene.overlay.layer
     assert (isinstance(layer, Labels), layer.multiscale, len(marked.viewer.layers)) == (True, True, 3)

@@ -21,9 +21,9 @@ class BlockMask:
         self.shape = shape_at(grid.slide_shape, self.downsample)
         self._blocks: dict[Block, tuple[bytes, ...]] = {}
         self._pending = set(pending)
-        self._overview = ArrayMask(np.zeros(grid.shape, np.uint8), grid.cell_px)  # one pixel a cell
+        self.overview = ArrayMask(np.zeros(grid.shape, np.uint8), grid.cell_px)  # one pixel a cell
         for block in self._pending:
-            self._overview.labels[grid.cells_of(block).slices] = PENDING
+            self.overview.labels[grid.cells_of(block).slices] = PENDING
 
     def write(self, block: Block, labels: np.ndarray) -> None:
         whole, cells = np.zeros((BLOCK_PX, BLOCK_PX), np.uint8), self.grid.cells_of(block)
@@ -32,26 +32,33 @@ class BlockMask:
         self._blocks[block] = tuple(
             zlib.compress(whole[::step, ::step].tobytes(), 1) for step in STORED_STEPS
         )
-        self._overview.labels[cells.slices] = whole[::PIXELS_PER_CELL, ::PIXELS_PER_CELL][cells.within(cells)]
+        self.overview.labels[cells.slices] = whole[::PIXELS_PER_CELL, ::PIXELS_PER_CELL][cells.within(cells)]
         self._pending.discard(block)
 
     def read(self, box: Box, step: int = 1) -> np.ndarray:
         """`step` is a power of two."""
         if step >= PIXELS_PER_CELL:
-            return self._overview.read(box, step // PIXELS_PER_CELL)
-        labels, side = np.full(box.shape, NO_TISSUE, np.uint8), BLOCK_PX // step
+            return self.overview.read(box, step // PIXELS_PER_CELL)
+        labels, side = self._from_overview(box, step), BLOCK_PX // step
         level = int(step >= STORED_STEPS[1])
         stored_side, skip = BLOCK_PX // STORED_STEPS[level], step // STORED_STEPS[level]
         for block in box.tile_indices(side, side):
-            pending, stored = block in self._pending, self._blocks.get(block)
-            if pending or stored:
+            if stored := self._blocks.get(block):
                 tile = Box.of_tile(*block, side, side)
                 shared = tile.clip(box)
-                if stored:
-                    whole = np.frombuffer(zlib.decompress(stored[level]), np.uint8).reshape(stored_side, -1)
-                    labels[shared.within(box)] = whole[::skip, ::skip][shared.within(tile)]
-                else:
-                    labels[shared.within(box)] = PENDING
+                whole = np.frombuffer(zlib.decompress(stored[level]), np.uint8).reshape(stored_side, -1)
+                labels[shared.within(box)] = whole[::skip, ::skip][shared.within(tile)]
+        return labels
+
+    def _from_overview(self, box: Box, step: int) -> np.ndarray:
+        """What stands wherever no block was written: no tissue, pending, or a coarser answer."""
+        labels, side = np.full(box.shape, NO_TISSUE, np.uint8), PIXELS_PER_CELL // step
+        cells = box.scale(1 / side).clip(Box.of_shape(self.grid.shape))
+        if cells.area and (coarse := self.overview.read(cells)).any():
+            shared = cells.scale(side).clip(box)
+            labels[shared.within(box)] = coarse.repeat(side, 1).repeat(side, 0)[
+                shared.within(cells.scale(side))
+            ]
         return labels
 
     def take_finished(self, newer: "BlockMask") -> None:
@@ -59,4 +66,4 @@ class BlockMask:
         pending = set(newer._pending)
         kept = {block: stored for block, stored in self._blocks.items() if block in pending}
         self._blocks = kept | newer._blocks.copy()
-        self._overview.take_finished(newer._overview)
+        self.overview.take_finished(newer.overview)

@@ -28,8 +28,9 @@ def fetch_weights(timm_name: str) -> Weights:
     try:
         return _checked(huggingface_hub.hf_hub_download(repository, FILE_NAME, force_download=True))
     except Exception as error:  # the hub's client passes on those of its HTTP library
+        cause = type(error.__cause__ or error).__name__
         raise EmbedderError(
-            f"Can't download the weights {repository} from huggingface.co ({type(error.__cause__ or error).__name__}). "
+            f"Can't download the weights {repository} from huggingface.co ({cause}). "
             "Connect to the internet once and try again, or copy the Hugging Face cache folder "
             f"({huggingface_hub.constants.HF_HUB_CACHE}) from a computer that has them."
         ) from error

@@ -50,6 +50,16 @@ class Overlay:
         if urgent:
             self._redraw_if_waiting()
 
+    def stand_in(self, other: "Overlay") -> None:
+        """Show another method's classes, cell by cell, until this one has its own."""
+        self._cells.labels[:] = other._cells.labels
+        self._has_classes = other._has_classes
+        self._labels.redraw()
+
+    @property
+    def _cells(self) -> ArrayMask:
+        return self._shown if self.method == TILES else self._shown.overview
+
     def show_outlines(self, outlines: bool) -> None:
         self.layer.opacity = 1.0 if outlines else OVERLAY_OPACITY
         self.layer.contour = 0 if not outlines else 1 if self.method == TILES else OUTLINE_PX

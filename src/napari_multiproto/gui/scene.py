@@ -79,9 +79,10 @@ class Scene:
         """Tiles and pixels lie on different grids, so each method has a layer of its own."""
         old, method = self.overlay, self._document.project.settings.method
         if old and old.method != method:
-            old.clear()
+            old.stop_drawing()
             self.overlay = Overlay(self._document.slide, method)
             self.overlay.set_classes(self._document.project.classes)
+            self.overlay.stand_in(old)
             self.overlay.show_outlines(bool(old.layer.contour))
             if old.layer in self._viewer.layers:
                 self._viewer.layers.remove(old.layer)
