@@ -25,7 +25,7 @@ from .tables import AREAS_NAME, ClassArea, class_areas, write_area_table
 
 FORMAT = "napari-multiproto result"
 SUFFIXES = (".mask.tif", ".predicted.geojson", ".overlay.png", ".json")
-MAX_OUTLINED_PIXELS = 16_000_000  # a finer mask is outlined at a coarser level, to stay usable in QuPath
+MAX_OUTLINED_PIXELS = 4_000_000  # a larger mask is traced at a coarser level, for QuPath and for memory
 
 
 @dataclass(frozen=True)
