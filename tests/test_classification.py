@@ -91,7 +91,8 @@ def test_long_strokes_on_a_cold_slide_get_an_early_answer(cold_cache, slide):
     project, workspace = mp.Project().with_class().with_class().with_marks(fine, *marks), Workspace()
     steps = pipeline.classify(project, fine, workspace, lambda: Box(0, 0, 2048, 2816))
     first = next(progress for progress in steps if progress.partial)
-    assert first.done < 0.25 * first.total
+    labels = first.partial.labels
+    assert (labels == PENDING).sum() > 2 * np.isin(labels, (1, 2)).sum() > 0
 
 
 def test_brushed_glass_is_kept_and_strokes_win(project, slide, truth):

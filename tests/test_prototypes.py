@@ -35,8 +35,8 @@ def test_one_prototype_is_the_nearest_mean_under_the_shrunk_metric():
 
 
 def test_several_prototypes_hold_a_class_that_one_cannot():
-    outer, inner = blobs((-5, 0), (5, 0)), blobs((0, 0))
-    assert (fitted(3, outer, inner).classify(outer)[0] == 1).mean() > 0.95
+    outer, inner = blobs((-5, -5), (5, 5)), blobs((0, 0))
+    assert (fitted(3, outer, inner).classify(outer)[0] == 1).all()
     assert (fitted(1, outer, inner).classify(outer)[0] == 1).mean() < 0.8
 
 
