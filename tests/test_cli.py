@@ -54,7 +54,7 @@ def test_fit_and_predict_give_what_the_api_gives(
 
 
 def test_the_demo_without_a_display_says_where_its_results_are(multiproto, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli, "_has_display", lambda: False)
+    monkeypatch.setattr(cli, "_why_no_viewer", lambda: "No display.")
     status, output = multiproto("demo", "-o", tmp_path / "demo")
     assert status == 0
     assert str(tmp_path / "demo") in output
@@ -101,6 +101,14 @@ def test_bad_input_gets_one_message_and_loses_nothing(
     assert advice in output
     assert len(output.splitlines()) == 1
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+def test_view_without_qt_says_what_to_install(multiproto, monkeypatch):
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    status, output = multiproto("view")
+    assert status == 1
+    assert "pip install" in output
 
 
 def test_weights_that_cannot_be_downloaded(tmp_path, slide_path, strokes_path):

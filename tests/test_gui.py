@@ -253,6 +253,35 @@ def test_too_few_classes_say_what_to_do(user, tmp_path, slide_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_saving_under_new_names_from_the_dock(marked, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "b"), ""))
+    marked.click(marked.dock.export.save_model)
+    marked.wait()
+    assert mp.Model.load(tmp_path / "b.mproto").digest == model.digest
+    marked.click(marked.dock.export.save_project)
+    marked.drag((900, 900))
+    marked.wait()
+    marked.viewer.window.remove_dock_widget(marked.dock)
+    marked.open_dock()
+    marked.wait()
+    assert (marked.controller.session.document.file.path.name, len(marked.marks)) == ("b.mproject", 9)
+    assert len(mp.load_project(tmp_path / "a.mproject").slides[0].marks) == 8
+
+
+def test_naparis_own_open_reports_failures_as_messages(user, tmp_path, monkeypatch):
+    def offline(*_):
+        raise OSError
+
+    monkeypatch.setattr("napari_multiproto.gui.reader.show_error", (messages := []).append)
+    monkeypatch.setattr("pooch.retrieve", offline)
+    (tmp_path / "notes.svs").write_text("hello")
+    user.viewer.open(tmp_path / "notes.svs", plugin="napari-multiproto")
+    user.viewer.open_sample("napari-multiproto", "skin")
+    assert "not a slide" in messages[0]
+    assert "Check the connection" in messages[1]
+    assert not user.viewer.layers
+
+
 def test_a_failing_autosave_is_shown_and_loses_nothing(marked, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("os.fsync", lambda _: (_ for _ in ()).throw(OSError(28, "No space left on device")))

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -64,10 +65,10 @@ def demo(
     with _progress_bar() as on_progress:
         results = api.predict_project(project, output, device=device, on_progress=on_progress)
     _report(results[0])
-    if _has_display():
-        view(path, None, device)
+    if obstacle := _why_no_viewer():
+        typer.echo(f"{obstacle} The results are in {output.absolute()}")
     else:
-        typer.echo(f"There is no display, so napari was not opened. The results are in {output.absolute()}")
+        view(path, None, device)
 
 
 @app.command()
@@ -83,8 +84,8 @@ def view(
         from .slide import open_slide
 
         open_slide(path, slide_mpp)
-    if not _has_display():
-        raise MultiprotoError("There is no display to open napari on. Use `fit` and `predict` here.")
+    if obstacle := _why_no_viewer():
+        raise MultiprotoError(f"{obstacle} `fit` and `predict` work without it.")
     from .gui.launch import run_viewer
 
     run_viewer(path, slide_mpp, device)
@@ -222,8 +223,12 @@ def _gather(inputs: list[Path], mpp: float | None) -> "Project":
     return project
 
 
-def _has_display() -> bool:
-    return sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+def _why_no_viewer() -> str | None:
+    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY"))):
+        return "There is no display to open napari on."
+    if not any(map(find_spec, ("PyQt6", "PySide6"))):
+        return 'napari needs Qt to open a window: pip install "napari[pyqt6]".'
+    return None
 
 
 def _report(results: "Results") -> None:

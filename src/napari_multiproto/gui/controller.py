@@ -14,7 +14,7 @@ from ..annotations.marks import ERASER, Mark
 from ..errors import MultiprotoError
 from ..progress import Progress, Steps
 from ..project import Project
-from ..settings import DEFAULT_DEVICE
+from ..settings import DEFAULT_DEVICE, PROJECT_SUFFIX
 from ..slide.pyramid import SlidePyramid
 from .brush import Tool
 from .document import Document, Opened, open_work
@@ -97,7 +97,9 @@ class Controller(QObject):
 
         self.report("")
         log.addHandler(self._warnings)
-        self.opening.start(steps(), lambda result: self._begin(result[0], result[1], path, mpp is not None))
+        self.opening.start(
+            steps(), lambda result: self._begin(result[0], result[1], Path(path), mpp is not None)
+        )
 
     def close_slide(self) -> None:
         if session := self.session:
@@ -212,7 +214,6 @@ class Controller(QObject):
         if self.session:
             with self._reporting():
                 self.session.document.save_as(path)
-                self.session.source = path
 
     def export(self, folder: Path) -> None:
         if session := self.session:
@@ -283,6 +284,10 @@ class Controller(QObject):
     def _on_saved(self, problem: str) -> None:
         saved = not self.session or self.session.document.is_saved
         self.save_problem = "" if saved else problem
+        if saved and (session := self.session) and session.source.suffix.lower() == PROJECT_SUFFIX:
+            # Saving may have moved to another file, and reopening must not go back to the old one.
+            session.source = session.document.file.path
+            session.scene.image.metadata[TAG]["path"] = str(session.source)
         self.report(problem) if problem and saved else self.changed.emit()
 
     def _announce(self) -> None:
