@@ -276,10 +276,11 @@ def test_naparis_own_open_reports_failures_as_messages(user, tmp_path, monkeypat
     monkeypatch.setattr("pooch.retrieve", offline)
     (tmp_path / "notes.svs").write_text("hello")
     user.viewer.open(tmp_path / "notes.svs", plugin="napari-multiproto")
+    assert not user.viewer.layers
     user.viewer.open_sample("napari-multiproto", "skin")
     assert "not a slide" in messages[0]
     assert "Check the connection" in messages[1]
-    assert not user.viewer.layers
+    assert user.viewer.layers[0].name == "synthetic"
 
 
 def test_a_failing_autosave_is_shown_and_loses_nothing(marked, tmp_path, monkeypatch):

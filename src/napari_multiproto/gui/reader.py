@@ -27,30 +27,38 @@ def get_reader(path: str | list[str]) -> Callable[[str], list[Any]] | None:
 def synthetic_sample() -> list[Any]:
     from ..samples.synthetic import synthetic_slide
 
-    return _layers(lambda: synthetic_slide(cache_folder() / "samples"), [])
+    return _layers(*run_without_freezing(lambda: synthetic_slide(cache_folder() / "samples")))
 
 
 def skin_sample() -> list[Any]:
     from ..samples.skin import skin_slide
 
-    return _layers(lambda: skin_slide(cache_folder() / "samples"), [])
+    try:
+        return _layers(*run_without_freezing(lambda: skin_slide(cache_folder() / "samples")))
+    except MultiprotoError as error:
+        # napari takes nothing but a layer or a traceback from a sample.
+        _show(error, " Opening the synthetic sample instead.")
+        return synthetic_sample()
 
 
 def _read(path: str) -> list[Any]:
-    return _layers(lambda: (Path(path).absolute(), None), NOTHING)
-
-
-def _layers(find: Callable[[], tuple[Path, Path | None]], on_failure: list[Any]) -> list[Any]:
-    viewer = napari.current_viewer()
     try:
-        path, strokes = run_without_freezing(find) if viewer else find()
-        slide = drain(open_work(path)).slide
+        return _layers(Path(path).absolute(), None)
     except MultiprotoError as error:
-        if viewer is None:
-            raise
-        show_error(str(error))  # an exception would reach the user as a traceback
-        return on_failure
-    if viewer is not None:
+        _show(error)
+        return NOTHING
+
+
+def _show(error: MultiprotoError, more: str = "") -> None:
+    """A user gets a message; a script without a window gets the exception."""
+    if napari.current_viewer() is None:
+        raise error
+    show_error(f"{error}{more}")
+
+
+def _layers(path: Path, strokes: Path | None) -> list[Any]:
+    slide = drain(open_work(path)).slide
+    if (viewer := napari.current_viewer()) is not None:
         viewer.canvas.overlays.scale_bar.visible = bool(slide.mpp)
         QTimer.singleShot(0, lambda: viewer is napari.current_viewer() and open_dock(viewer))
     return [slide_layer_data(slide, SlidePyramid(slide, lambda error: None), path, strokes)]

@@ -20,5 +20,5 @@ def skin_slide(folder: Path) -> tuple[Path, Path]:
         cause = "what arrived is not that slide" if isinstance(error, ValueError) else type(error).__name__
         raise SlideError(
             f"Can't download {URL} ({cause}). Check the connection and try again, or save the file "
-            f"as {folder / name} yourself. The synthetic sample needs no download."
+            f"as {folder / name} yourself."
         ) from error
