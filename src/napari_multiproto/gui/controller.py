@@ -113,13 +113,15 @@ class Controller(QObject):
 
     def abandon(self) -> None:
         """The window is gone, and touching the viewer would fail: only stop working and save."""
-        self.blockSignals(True)
-        for runner in self.runners:
-            runner.cancel()
         log.removeHandler(self._warnings)
-        if self.session:
-            self.session.scene.stop_drawing()
-            self.session.document.flush()
+        # As Python exits, Qt deletes objects in any order; jobs and saves are then seen to by exit handlers.
+        with suppress(RuntimeError):
+            self.blockSignals(True)
+            for runner in self.runners:
+                runner.cancel()
+            if self.session:
+                self.session.scene.stop_drawing()
+                self.session.document.flush()
 
     def shut_down(self) -> None:
         """The dock is gone, but the viewer goes on."""
