@@ -14,7 +14,7 @@ STORED_STEPS = (1, 8)  # the second spares a zoomed-out view from unpacking hund
 
 
 class BlockMask:
-    """One thread may `write` while others `read`."""
+    """Threads may `write` different blocks while others `read`."""
 
     def __init__(self, grid: CellGrid, pending: Iterable[Block] = ()) -> None:
         self.grid, self.downsample = grid, grid.pixel_downsample

@@ -29,7 +29,7 @@ class Brush:
     """Its size is constant on screen, so zooming in makes it finer."""
 
     def __init__(self, viewer: Any, slide: Slide, on_stroke: Callable[[Mark], object]) -> None:
-        self._camera, self._slide, self._on_stroke = viewer.scene.camera, slide, on_stroke
+        self._camera, self._on_stroke = viewer.scene.camera, on_stroke
         self.tool, self.class_id, self.screen_px = Tool.PAN, ERASER, float(BRUSH_SCREEN_PX)
         self._painting = Painting([])
         self._finished: dict[int, tuple[Box, np.ndarray]] = {}  # the last window of each level

@@ -16,7 +16,7 @@ from ..annotations.classes import TissueClass
 from ..annotations.marks import Mark, Painting
 from ..block_mask import BlockMask
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
-from ..geometry import Block, Box
+from ..geometry import Block, Box, shape_at
 from ..mask import NO_TISSUE
 from ..model import Model
 from ..progress import Progress, Steps, drain
@@ -116,7 +116,7 @@ class PixelMethod(Method):
             yield Progress("Segmenting patches", index, len(paths))
             slide = open_slide(path, mpp)
             segment = drain(self.segmenter(model, slide, Workspace(workspace.device), None))
-            extent = Box.of_shape(BlockMask(slide.grid).shape)
+            extent = Box.of_shape(shape_at(slide.shape, slide.grid.pixel_downsample))
             for block in np.ndindex(slide.grid.block_shape):
                 box = slide.grid.cells_of(block).scale(PIXELS_PER_CELL)
                 counts[index] += np.bincount(

@@ -20,7 +20,7 @@ from ..polarnet.supports import RegionSample, sample_block, sites_under
 from ..progress import Progress, Steps
 from ..project import Project
 from ..prototypes.fitting import ClassSummary, Prototypes, load_k_means, support_arrays
-from ..prototypes.supports import share_evenly, spread_out
+from ..prototypes.supports import sample_evenly
 from ..settings import BLOCK_CELLS, SITE_SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
 from ..workspace import Workspace
@@ -74,12 +74,8 @@ class PolarNet(PixelMethod):
         for class_id, parts in sorted(samples.items()):
             slot, inputs = ("site summary", class_id), (settings.k, *parts)
             if not (summary := workspace.kept(slot, inputs)):
-                quotas = share_evenly([len(each.supports) for each in parts], SITE_SUPPORTS_PER_CLASS)
-                chosen = [
-                    each.supports[spread_out(len(each.supports), quota)]
-                    for each, quota in zip(parts, quotas, strict=True)
-                ]
-                summary = workspace.put(slot, inputs, ClassSummary.of(np.vstack(chosen), settings.k))
+                chosen = sample_evenly([each.supports for each in parts], SITE_SUPPORTS_PER_CLASS)
+                summary = workspace.put(slot, inputs, ClassSummary.of(chosen, settings.k))
             summaries[class_id] = summary
         context = np.mean(
             [np.mean([each.context for each in samples[class_id]], 0) for class_id in summaries], 0

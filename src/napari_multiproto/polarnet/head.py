@@ -26,8 +26,7 @@ def feature_scales(context: np.ndarray, stage_widths: Sequence[int]) -> np.ndarr
 
 def class_scores(scores: torch.Tensor, class_ids: np.ndarray) -> torch.Tensor:
     """From a score for each prototype along axis 0 to one for each class: a soft maximum."""
-    counts = np.unique(class_ids, return_counts=True)[1].tolist()
-    return torch.stack([each.logsumexp(0) - np.log(len(each)) for each in scores.split(counts)])
+    return torch.stack([each.logsumexp(0) - np.log(len(each)) for each in _by_class(scores, class_ids)])
 
 
 def fit_head(classes: Mapping[int, ClassSummary], scales: np.ndarray) -> tuple[Prototypes, np.ndarray]:
@@ -37,7 +36,7 @@ def fit_head(classes: Mapping[int, ClassSummary], scales: np.ndarray) -> tuple[P
         weights, offsets = torch.from_numpy(start.weights), torch.from_numpy(start.offsets)
         means = torch.from_numpy(np.stack([each.mean for each in classes.values()]))
         at_means = torch.stack(
-            [each.amax(0) for each in _by_class(torch.addmm(offsets, means, weights).T, start)]
+            [each.amax(0) for each in _by_class(torch.addmm(offsets, means, weights).T, start.class_ids)]
         )
         gap = (at_means.diag() - at_means).sum() / (len(means) * (len(means) - 1))
         weights, offsets = (each * CLASS_GAP / gap.clamp_min(1e-6) for each in (weights, offsets))
@@ -55,8 +54,8 @@ def fit_head(classes: Mapping[int, ClassSummary], scales: np.ndarray) -> tuple[P
     return head, history
 
 
-def _by_class(scores: torch.Tensor, prototypes: Prototypes) -> Sequence[torch.Tensor]:
-    return scores.split(np.unique(prototypes.class_ids, return_counts=True)[1].tolist())
+def _by_class(scores: torch.Tensor, class_ids: np.ndarray) -> Sequence[torch.Tensor]:
+    return scores.split(np.unique(class_ids, return_counts=True)[1].tolist())
 
 
 def _train(

@@ -20,8 +20,14 @@ def spread_out(size: int, count: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * size // (2 * max(count, 1))
 
 
-def choose_supports(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
-    """Distinct places from every group, so that a huge region can't crowd out a small stroke."""
+def sample_evenly(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
+    """Rows from every group, so that a huge region can't crowd out a small stroke."""
     quotas = share_evenly([len(group) for group in groups], budget)
-    chosen = [group[spread_out(len(group), quota)] for group, quota in zip(groups, quotas, strict=True)]
-    return np.unique(np.concatenate(chosen))
+    return np.concatenate(
+        [group[spread_out(len(group), quota)] for group, quota in zip(groups, quotas, strict=True)]
+    )
+
+
+def choose_supports(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
+    """Distinct places from every group."""
+    return np.unique(sample_evenly(groups, budget))
