@@ -5,7 +5,19 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
+from napari_multiproto.methods.tiles import Tiles
+from napari_multiproto.prototypes.classifier import Classifier
+from napari_multiproto.prototypes.fitting import ClassSummary
+
 TRUTH_NAMES = ["none", "Tumour", "Stroma", "Lymphocytes", "Fat"]
+
+
+def summaries(k, *classes):
+    return {index + 1: ClassSummary.of(each, k) for index, each in enumerate(classes)}
+
+
+def classifier_of(classes):
+    return Classifier.from_arrays(Tiles().train(classes, None))
 
 
 def texture(shape, seed=0):
@@ -34,7 +46,7 @@ def exported_labels(record_path, shape):
     mask = tifffile.imread(record_path.with_suffix(".mask.tif"), key=0)
     lookup = np.zeros(256, np.uint8)
     for value, name in record["classes"].items():
-        lookup[int(value)] = TRUTH_NAMES.index(name)
+        lookup[int(value)] = [*TRUTH_NAMES, "Unsure"].index(name)
     rows, columns = (((np.arange(side) + 0.5) / record["downsample"]).astype(int) for side in shape)
     return lookup[mask[np.ix_(rows, columns)]]
 

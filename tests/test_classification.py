@@ -10,7 +10,7 @@ from napari_multiproto.geometry import Box
 from napari_multiproto.mask import PENDING, read_whole
 from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.progress import drain
-from napari_multiproto.prototypes.fitting import Prototypes
+from napari_multiproto.prototypes.classifier import Classifier
 from napari_multiproto.prototypes.tiles import TileWindows
 from napari_multiproto.workspace import Workspace
 
@@ -63,7 +63,8 @@ def test_pooling_scores_equals_classifying_each_tiles_own_embedding(project, sli
     features = drain(workspace.features(slide, "fast"))
     vectors = TileWindows(features, np.flatnonzero(features.tissue), tile_um).vectors()
     assert (
-        Prototypes.from_arrays(model.arrays).classify(vectors)[0] == labels[features.tissue]
+        Classifier.from_arrays(model.arrays).classify(vectors, model.settings.unsure)[0]
+        == labels[features.tissue]
     ).mean() > 0.999
     assert not labels[~features.tissue].any()
 

@@ -29,6 +29,7 @@ def test_info(multiproto, slide_path, tmp_path):
         "height": 2048,
         "mpp": pytest.approx(0.8),
         "levels": 2,
+        "scanner": None,
         "vendor": "generic-tiff",
     }
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png", dpi=(96, 96))
@@ -46,7 +47,7 @@ def test_fit_and_predict_give_what_the_api_gives(
         multiproto("predict", "--no-unsure", tmp_path / "a.mproto", slide_path, "-o", tmp_path / "cli")[0]
         == 0
     )
-    mp.predict(model, slide_path, tmp_path / "api")
+    mp.predict(model, slide_path, tmp_path / "api", unsure=0)
     written = {each.name: each.read_bytes() for each in (tmp_path / "cli").iterdir()}
     assert written == {each.name: each.read_bytes() for each in (tmp_path / "api").iterdir()}
     suffixes = ("json", "mask.tif", "overlay.png", "predicted.geojson")
@@ -54,7 +55,7 @@ def test_fit_and_predict_give_what_the_api_gives(
 
 
 def test_the_demo_without_a_display_says_where_its_results_are(multiproto, tmp_path, monkeypatch):
-    monkeypatch.setattr(cli, "_why_no_viewer", lambda: "No display.")
+    monkeypatch.setattr(cli.viewing, "_why_no_viewer", lambda: "No display.")
     status, output = multiproto("demo", "-o", tmp_path / "demo")
     assert status == 0
     assert str(tmp_path / "demo") in output
@@ -105,7 +106,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(
 
 def test_view_without_qt_says_what_to_install(multiproto, monkeypatch):
     monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    monkeypatch.setattr(cli.viewing, "find_spec", lambda name: None)
     status, output = multiproto("view")
     assert status == 1
     assert "pip install" in output

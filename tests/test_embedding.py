@@ -111,7 +111,7 @@ def test_blocks_in_view_come_first_and_follow_the_view():
 def test_a_killed_run_resumes_with_the_same_result(cold_cache, tmp_path, slide, model, embedded_windows):
     script = (
         "import os, sys, napari_multiproto as mp\n"
-        "die = lambda progress: progress.stage == 'Classifying' and progress.done >= 5 and os._exit(9)\n"
+        "die = lambda progress: progress.stage != 'Finding tissue' and progress.done >= 5 and os._exit(9)\n"
         "mp.predict(mp.Model.load(sys.argv[1]), sys.argv[2], sys.argv[3], on_progress=die)"
     )
     model.save(path := tmp_path / "m.mproto")

@@ -56,7 +56,7 @@ def test_polygons_are_valid_and_cover_exactly_their_pixels(labels):
 
 
 def test_the_files_agree_with_each_other(tmp_path, model, slide):
-    results = mp.predict(model, slide, tmp_path)
+    results = mp.predict(model, slide, tmp_path, unsure=0)
     record, mask = json.loads(results.record.read_text()), tifffile.imread(results.mask, key=0)
     assert (mask.shape, record["downsample"]) == ((52, 71), 40)
     again = mp.Project().with_annotations(slide, results.geojson)

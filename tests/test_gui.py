@@ -17,6 +17,7 @@ import napari_multiproto as mp
 from napari_multiproto.autosave import project_path_for
 from napari_multiproto.errors import EmbedderError, StorageError
 from napari_multiproto.gui.launch import open_dock
+from napari_multiproto.settings import UNSURE_ID
 
 from .driver import pause, wait_until
 from .helpers import TRUTH_NAMES, deep_point, write_pyramid
@@ -191,7 +192,7 @@ def test_live_off_waits_for_recompute(marked, truth):
 
 def test_work_comes_back_even_when_the_slide_has_moved(user, tmp_path, slide_path, strokes_path):
     user.open(slide_path)
-    user.controller.import_annotations(strokes_path)
+    user.controller.files.import_annotations(strokes_path)
     user.wait()
     user.drag((1400, 1000), (1500, 1000))
     user.wait()
@@ -206,7 +207,7 @@ def test_work_comes_back_even_when_the_slide_has_moved(user, tmp_path, slide_pat
 def test_a_missing_pixel_size_is_asked_for_and_remembered(user, tmp_path, slide_path, strokes_path):
     Image.fromarray(tifffile.imread(slide_path)).save(path := tmp_path / "a.jpg")
     user.open(path)
-    user.controller.import_annotations(strokes_path)
+    user.controller.files.import_annotations(strokes_path)
     user.wait()
     assert "no pixel size" in hint(user)
     assert user.scene.overlay is None
@@ -215,7 +216,7 @@ def test_a_missing_pixel_size_is_asked_for_and_remembered(user, tmp_path, slide_
         user.type_into(user.dock.slide.pixel_size, typed)
         user.wait()
         assert message in user.problem
-    assert set(np.unique(shown(user))) == {0, 1, 2, 3, 4}
+    assert set(np.unique(shown(user))) - {UNSURE_ID} == {0, 1, 2, 3, 4}
     user.viewer.layers.clear()
     user.open(path)
     assert user.scene.image.scale.tolist() == [0.8, 0.8]
@@ -246,7 +247,7 @@ def test_too_few_classes_say_what_to_do(user, tmp_path, slide_path):
     user.open(slide_path)
     user.add_class("only")
     for advice in ("no strokes yet", "Brush a second class"):
-        user.controller.export(tmp_path / "out")
+        user.controller.files.export(tmp_path / "out")
         user.wait()
         assert advice in user.problem
         user.drag((900, 900))
@@ -359,13 +360,15 @@ def test_the_reader_and_the_samples_hand_over_to_the_dock(user, tmp_path, slide_
     user.viewer.open_sample("napari-multiproto", "synthetic")
     user.open_dock()
     user.wait()
-    assert set(np.unique(shown(user))) == {0, 1, 2, 3, 4}
+    assert set(np.unique(shown(user))) - {UNSURE_ID} == {0, 1, 2, 3, 4}
     assert len(user.viewer.layers) == 3
 
 
 def test_the_plugins_menu_and_the_reader_share_one_dock(user):
     user.viewer.window.remove_dock_widget(user.dock)
-    menu = user.viewer.window.plugins_menu
+    (menu,) = [
+        each.menu() for each in user.viewer.window.plugins_menu.actions() if "multiproto" in each.text()
+    ]
     next(action for action in menu.actions() if "Classify slide" in action.text()).trigger()
     (dock,) = user.viewer.window.dock_widgets.values()
     assert open_dock(user.viewer) is dock
@@ -403,7 +406,7 @@ def test_switching_to_polarnet_and_back(marked, tmp_path, truth, multiproto):
     assert layer.contour
     assert marked.dock.classify.outlines.isChecked()
 
-    marked.controller.export(tmp_path / "gui")
+    marked.controller.files.export(tmp_path / "gui")
     marked.wait()
     assert multiproto("predict", tmp_path / "a.mproject", "-o", tmp_path / "cli")[0] == 0
     for interface in ("gui", "cli"):

@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from napari_multiproto.prototypes.fitting import ClassSummary, cluster_centres, fit_prototypes
+from napari_multiproto.prototypes.fitting import ClassSummary
 from napari_multiproto.prototypes.supports import choose_supports, share_evenly
 from napari_multiproto.prototypes.tiles import tile_kernel
+
+from .helpers import classifier_of, summaries
 
 
 def blobs(*centres, count=30, spread=0.3, seed=0):
@@ -17,7 +19,11 @@ def blobs(*centres, count=30, spread=0.3, seed=0):
 
 
 def fitted(k, *classes):
-    return fit_prototypes({index + 1: ClassSummary.of(each, k) for index, each in enumerate(classes)})
+    return classifier_of(summaries(k, *classes))
+
+
+def cluster_centres(supports, k):
+    return ClassSummary.of(supports, k).centres
 
 
 def test_one_prototype_is_the_nearest_mean_under_the_shrunk_metric():

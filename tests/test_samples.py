@@ -58,7 +58,7 @@ def test_the_real_slide_passes_the_checksum_and_its_strokes_fit(tmp_path, served
     served.write_bytes((data / "slides/CMU-1-Small-Region.svs").read_bytes())
     path, strokes = skin.skin_slide(tmp_path)
     (results,) = mp.predict_project(mp.Project().with_annotations(mp.open_slide(path), strokes), tmp_path)
-    assert [each.class_name for each in results.areas if each.share_of_tissue > 0.1] == [
+    assert [each.class_name for each in results.areas[:-1] if each.share_of_tissue > 0.1] == [
         "Dermis",
         "Epidermis",
         "Keratin",

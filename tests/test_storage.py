@@ -51,7 +51,7 @@ def test_a_project_moves_with_its_folder_and_notices_a_replaced_slide(tmp_path, 
     ("spoil", "message"),
     [
         (lambda text: text[:-20], "damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "newer"),
         (lambda text: text.replace('"class_id":1', '"class_id":77'), "no class"),
         (lambda text: text.replace("Polygon", "Blob"), "shape"),
         (lambda text: text.replace('"k": 3', '"k": 0'), "damaged"),
@@ -117,7 +117,7 @@ def test_a_spoilt_model_is_refused(tmp_path, model, spoil):
 
 def test_a_model_is_refused_with_other_weights(tmp_path, model, slide):
     with pytest.raises(EmbedderError, match="other weights"):
-        mp.predict(mp.Model(model.classes, model.settings, "0" * 64, model.arrays), slide, tmp_path)
+        mp.predict(mp.Model(model.classes, model.settings, "0" * 64, model.profiles), slide, tmp_path)
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.mproto")), ids=lambda path: path.name)

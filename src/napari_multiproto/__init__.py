@@ -8,7 +8,18 @@ from .settings import Settings, __version__
 
 if TYPE_CHECKING:
     from .annotations.marks import ERASER, Mark
-    from .api import fit, fit_patches, predict, predict_patches, predict_project, predict_region
+    from .api import (
+        adapt,
+        adapt_patches,
+        evaluate,
+        evaluate_patches,
+        fit,
+        fit_patches,
+        predict,
+        predict_patches,
+        predict_project,
+        predict_region,
+    )
     from .model import Model
     from .project import Project
     from .project_file import load_project, save_project
@@ -18,7 +29,18 @@ if TYPE_CHECKING:
 # Loaded on first use: napari imports this package at start-up, and `--help` should be instant.
 _LAZY = {
     "annotations.marks": ("ERASER", "Mark"),
-    "api": ("fit", "fit_patches", "predict", "predict_patches", "predict_project", "predict_region"),
+    "api": (
+        "adapt",
+        "adapt_patches",
+        "evaluate",
+        "evaluate_patches",
+        "fit",
+        "fit_patches",
+        "predict",
+        "predict_patches",
+        "predict_project",
+        "predict_region",
+    ),
     "model": ("Model",),
     "project": ("Project",),
     "project_file": ("load_project", "save_project"),
@@ -34,7 +56,11 @@ __all__ = [
     "Project",
     "Settings",
     "__version__",
+    "adapt",
+    "adapt_patches",
     "dask_pyramid",
+    "evaluate",
+    "evaluate_patches",
     "fit",
     "fit_patches",
     "load_project",

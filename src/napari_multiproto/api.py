@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from . import pipeline
+from . import adapting, pipeline
 from .annotations.classes import require_two_classes
+from .export.accuracy import Accuracy, write_accuracy
 from .export.results import Results
 from .export.tables import PatchResult
-from .files import PathLike
+from .files import PathLike, check_writable
 from .geometry import Box
+from .methods import profiles_of
 from .model import Model
-from .progress import OnProgress, drain
+from .progress import OnProgress, Steps, drain
 from .project import Project
 from .settings import DEFAULT_DEVICE, DEFAULTS, Settings
 from .slide import Slide, open_slide
@@ -36,15 +38,90 @@ def fit_patches(
     return drain(pipeline.fit_patches(Path(folder), mpp, settings, Workspace(device)), on_progress)
 
 
+def adapt(
+    model: Model,
+    marked: Project,
+    *,
+    scanner: str | None = None,
+    new_supports_only: bool = False,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Model:
+    """The model with a profile for the scanner of the slides in `marked`. Its others stay as they are."""
+    return drain(adapting.adapt(model, marked, scanner, new_supports_only, Workspace(device)), on_progress)
+
+
+def adapt_patches(
+    model: Model,
+    folder: PathLike,
+    *,
+    unlabelled: PathLike | None = None,
+    mpp: float | None = None,
+    scanner: str | None = None,
+    new_supports_only: bool = False,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Model:
+    """The same from patches, one folder a class. `unlabelled` holds more from that scanner."""
+    loose = Path(unlabelled) if unlabelled else None
+    steps = adapting.adapt_to_patches(
+        model, Path(folder), loose, mpp, scanner, new_supports_only, Workspace(device)
+    )
+    return drain(steps, on_progress)
+
+
+def evaluate(
+    model: Model | None,
+    marked: Project,
+    folder: PathLike | None = None,
+    *,
+    scanner: str | None = None,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Accuracy:
+    """A model's accuracy on a project's marks or, without a model, the project's own when held out."""
+    from .review import evaluating, holding_out
+
+    if model:
+        steps = evaluating.evaluate(model, marked, scanner, Workspace(device))
+    else:
+        steps = holding_out.cross_validate(profiles_of(marked, Workspace(device)))
+    return _reported(steps, folder, on_progress)
+
+
+def evaluate_patches(
+    model: Model,
+    patches: PathLike,
+    folder: PathLike | None = None,
+    *,
+    mpp: float | None = None,
+    slide_pattern: str | None = None,
+    scanner: str | None = None,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Accuracy:
+    """A model's accuracy on patches, one folder a class."""
+    from .review import evaluating
+
+    steps = evaluating.evaluate_patches(model, Path(patches), mpp, slide_pattern, scanner, Workspace(device))
+    return _reported(steps, folder, on_progress)
+
+
 def predict(
     model: Model,
     slide: Slide | PathLike,
     folder: PathLike,
     *,
+    scanner: str | None = None,
+    unsure: float | None = None,
     device: str = DEFAULT_DEVICE,
     on_progress: OnProgress = None,
 ) -> Results:
-    """Classify a slide and write its mask, outlines, overview and areas into `folder`."""
+    """Classify a slide and write its mask, outlines, overview and areas into `folder`.
+
+    By default the profile is the one that the slide looks most like, and Unsure's sensitivity the model's.
+    """
+    model = pipeline.as_applied(model, scanner, unsure)
     return drain(pipeline.predict(model, _opened(slide), Path(folder), Workspace(device)), on_progress)
 
 
@@ -66,11 +143,13 @@ def predict_region(
     width: int,
     height: int,
     *,
+    scanner: str | None = None,
+    unsure: float | None = None,
     device: str = DEFAULT_DEVICE,
     on_progress: OnProgress = None,
 ) -> np.ndarray:
     """A class id for each level-0 pixel of a region, without classifying the rest of the slide."""
-    region = Box(y, x, y + height, x + width)
+    model, region = pipeline.as_applied(model, scanner, unsure), Box(y, x, y + height, x + width)
     return drain(pipeline.predict_region(model, _opened(slide), region, Workspace(device)), on_progress)
 
 
@@ -80,12 +159,24 @@ def predict_patches(
     folder: PathLike,
     *,
     mpp: float | None = None,
+    scanner: str | None = None,
+    unsure: float | None = None,
     device: str = DEFAULT_DEVICE,
     on_progress: OnProgress = None,
 ) -> Sequence[PatchResult]:
     """Classify every image at or below `patches` and write patches.csv into `folder`."""
+    model = pipeline.as_applied(model, scanner, unsure)
     steps = pipeline.predict_patches(model, Path(patches), mpp, Path(folder), Workspace(device))
     return drain(steps, on_progress)
+
+
+def _reported(steps: Steps[Accuracy], folder: PathLike | None, on_progress: OnProgress) -> Accuracy:
+    if folder is not None:
+        check_writable(Path(folder))
+    accuracy = drain(steps, on_progress)
+    if folder is not None:
+        write_accuracy(accuracy, Path(folder))
+    return accuracy
 
 
 def _opened(slide: Slide | PathLike) -> Slide:

@@ -32,6 +32,10 @@ def project_path_for(slide: Slide) -> Path:
     return autosave_folder() / f"{slide.fingerprint}{PROJECT_SUFFIX}"
 
 
+def earlier_work(slide: Slide) -> Project:
+    return ProjectFile(project_path_for(slide)).load()
+
+
 def _link(fingerprint: str) -> Path:
     return autosave_folder() / f"{hashlib.sha256(fingerprint.encode()).hexdigest()[:32]}.link"
 

@@ -21,7 +21,8 @@ class BlockMask:
         self.shape = shape_at(grid.slide_shape, self.downsample)
         self._blocks: dict[Block, tuple[bytes, ...]] = {}
         self._pending = set(pending)
-        self.overview = ArrayMask(np.zeros(grid.shape, np.uint8), grid.cell_px)  # one pixel a cell
+        self.confidence = np.zeros(grid.shape, np.uint8)
+        self.overview = ArrayMask(np.zeros_like(self.confidence), grid.cell_px, self.confidence)  # by cell
         for block in self._pending:
             self.overview.labels[grid.cells_of(block).slices] = PENDING
 

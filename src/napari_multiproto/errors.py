@@ -9,6 +9,10 @@ class SlideError(MultiprotoError):
     """A slide is missing, damaged or of a kind that can't be read."""
 
 
+class MissingSlidesError(SlideError):
+    """None of a project's slides is where it was."""
+
+
 class PixelSizeError(SlideError):
     """A slide's pixel size is unknown or implausible."""
 

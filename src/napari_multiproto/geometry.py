@@ -138,6 +138,13 @@ class CellGrid:
         flat, index = np.unique(rows // BLOCK_CELLS * across + columns // BLOCK_CELLS, return_inverse=True)
         return [divmod(each, across) for each in flat.tolist()], index
 
+    def centres(self, cells: np.ndarray) -> np.ndarray:
+        """Level-0 (x, y) of cells that are given as flat indices."""
+        return (np.column_stack(np.divmod(cells, self.shape[1]))[:, ::-1] + 0.5) * self.cell_px
+
+    def cell_at(self, x: float, y: float) -> int:
+        return int(y // self.cell_px) * self.shape[1] + int(x // self.cell_px)
+
     def pixels_in(self, cells: Box) -> np.ndarray:
         return covered_pixels(cells, self.cell_px, self.slide_shape)
 

@@ -19,6 +19,10 @@ class Mask(Protocol):
     def downsample(self) -> float:
         """Level-0 pixels a mask pixel."""
 
+    @property
+    def confidence(self) -> np.ndarray | None:
+        """For each cell of the slide, in 255ths; 0 where nothing was predicted."""
+
     def read(self, box: Box, step: int = 1) -> np.ndarray:
         """A window of the mask that is left when every `step`-th row and column is kept."""
 
@@ -26,8 +30,8 @@ class Mask(Protocol):
 class ArrayMask:
     """A mask that is an array, in memory or lazy."""
 
-    def __init__(self, labels: np.ndarray, downsample: float) -> None:
-        self.labels, self.downsample = labels, downsample
+    def __init__(self, labels: np.ndarray, downsample: float, confidence: np.ndarray | None = None) -> None:
+        self.labels, self.downsample, self.confidence = labels, downsample, confidence
         self.shape = labels.shape[0], labels.shape[1]
 
     def read(self, box: Box, step: int = 1) -> np.ndarray:
@@ -38,6 +42,12 @@ class ArrayMask:
         """Become `newer`, except where that is still pending."""
         labels = newer.labels.copy()  # a job is still writing to it
         np.copyto(self.labels, labels, where=labels != PENDING)
+        if self.confidence is not None and newer.confidence is not None:
+            np.copyto(self.confidence, newer.confidence, where=labels != PENDING)
+
+
+def in_255ths(confidence: np.ndarray) -> np.ndarray:
+    return (255 * confidence + 0.5).astype(np.uint8)
 
 
 def read_whole(mask: Mask, step: int = 1) -> np.ndarray:

@@ -6,6 +6,12 @@ contributions:
     - id: napari-multiproto.dock
       title: Classify slide
       python_name: napari_multiproto.gui.dock:MultiprotoDock
+    - id: napari-multiproto.adapt
+      title: Adapt to a scanner
+      python_name: napari_multiproto.gui.docks.adapt:AdaptDock
+    - id: napari-multiproto.review
+      title: Review
+      python_name: napari_multiproto.gui.docks.review:ReviewDock
     - id: napari-multiproto.read
       title: Open a whole-slide image
       python_name: napari_multiproto.gui.reader:get_reader
@@ -15,12 +21,19 @@ contributions:
     - id: napari-multiproto.synthetic_sample
       title: Open the synthetic sample slide
       python_name: napari_multiproto.gui.reader:synthetic_sample
+    - id: napari-multiproto.second_scanner_sample
+      title: Open the synthetic sample slide from a second scanner
+      python_name: napari_multiproto.gui.reader:second_scanner_sample
     - id: napari-multiproto.skin_sample
       title: Open the skin sample slide
       python_name: napari_multiproto.gui.reader:skin_sample
   widgets:
     - command: napari-multiproto.dock
       display_name: Classify slide
+    - command: napari-multiproto.adapt
+      display_name: Adapt to a scanner
+    - command: napari-multiproto.review
+      display_name: Review
   readers:
     # Not *.tif, *.png or *.jpg: napari would then ask which plugin to use for every ordinary image.
     - command: napari-multiproto.read
@@ -36,6 +49,9 @@ contributions:
     - command: napari-multiproto.synthetic_sample
       key: synthetic
       display_name: Synthetic H&E-like slide
+    - command: napari-multiproto.second_scanner_sample
+      key: synthetic-scanner-b
+      display_name: Synthetic slide from a second scanner
     - command: napari-multiproto.skin_sample
       key: skin
       display_name: Skin H&E (CMU-1-Small-Region, 2 MB download)

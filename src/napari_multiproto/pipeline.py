@@ -1,32 +1,49 @@
 """The long operations, each written once. The API, the command line and the viewer all drain these."""
 
-from dataclasses import asdict
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .annotations.classes import TissueClass, require_two_classes
+from .annotations.classes import TissueClass, require_two_classes, with_unsure
 from .annotations.marks import Painting
 from .annotations.patches import find_patches, patches_by_class
 from .embedding.scheduling import Focus
-from .errors import EmbedderError, MultiprotoError
+from .errors import MultiprotoError
 from .export.results import Results, write_results
 from .export.tables import PatchResult, write_patch_table
 from .files import check_writable
 from .geometry import Box
 from .mask import Mask, resample
-from .methods import method_named
+from .methods import few_shot_named, method_named, profiles_of
 from .model import Model
 from .progress import Steps
 from .project import Project
-from .settings import MAX_REGION_PIXELS, Settings
+from .prototypes.supports import spread_out
+from .settings import FEW_SHOT, MAX_REGION_PIXELS, UNKNOWN_SCANNER, Settings
 from .slide import Slide, open_slide
 from .workspace import Workspace
 
+if TYPE_CHECKING:
+    from .methods.profiles import Match
 
-def fit(project: Project, workspace: Workspace) -> Steps[Model]:
+log = logging.getLogger(__name__)
+
+MATCHED_PATCHES = 160
+
+
+def fit(project: Project, workspace: Workspace, slide: Slide | None = None) -> Steps[Model]:
+    """With a profile for each scanner or, given a slide, with the one that suits it."""
     require_two_classes(project.marked_classes())
-    return (yield from method_named(project.settings.method).fit(project, workspace))
+    if project.settings.method not in FEW_SHOT:
+        from .methods.paper import Paper
+
+        return (yield from Paper().fit(project, workspace))
+    profiles = profiles_of(project, workspace)
+    return (yield from profiles.model_for(slide) if slide else profiles.model())
 
 
 def fit_patches(folder: Path, mpp: float | None, settings: Settings, workspace: Workspace) -> Steps[Model]:
@@ -48,27 +65,82 @@ def classify(
     """Fit a project and label one of its slides. The user's marks win over the prediction."""
     require_two_classes(project.marked_classes())
     method = method_named(project.settings.method)
-    if focus:
+    if focus and not project.base and len(project.scanners) == 1:
         yield from method.preview(project, slide, workspace, focus)
-    model = yield from method.fit(project, workspace)
+    model = yield from fit(project, workspace, slide)
     return model, (yield from method.label(model, slide, project.entry(slide).painting, workspace, focus))
+
+
+def match(model: Model, slide: Slide, workspace: Workspace) -> Steps["Match"]:
+    """Which of a model's profiles suits a slide, and whether the slide looks unlike even that."""
+    from .methods.profiles import match_slide
+
+    yield from workspace.embedder_of(model)
+    return (yield from match_slide(few_shot_named(model.settings.method), model, slide, workspace))
+
+
+def match_patches(
+    model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
+) -> Steps["Match"]:
+    from .methods.profiles import match_vectors
+
+    method, sample = (
+        few_shot_named(model.settings.method),
+        [paths[at] for at in spread_out(len(paths), MATCHED_PATCHES)],
+    )
+    yield from workspace.embedder_of(model)
+    vectors = yield from method.patch_vectors(sample, mpp, model.settings, workspace)
+    return (yield from match_vectors(method, model, vectors, UNKNOWN_SCANNER, workspace))
+
+
+def as_applied(model: Model, scanner: str | None, unsure: float | None) -> Model:
+    """The model with a profile and a sensitivity that the user chose."""
+    model = model if scanner is None else model.for_scanner(scanner)
+    settings = model.settings if unsure is None else replace(model.settings, unsure=unsure)
+    return replace(model, settings=settings if settings.method in FEW_SHOT else replace(settings, unsure=0))
+
+
+def suited_to(model: Model, slide: Slide, workspace: Workspace) -> Steps[Model]:
+    """The model with one profile."""
+    if len(model.scanners) > 1:
+        return model.for_scanner((yield from match(model, slide, workspace)).scanner)
+    if model.weights_sha256:
+        yield from workspace.embedder_of(model)
+    return model
+
+
+def suited_to_patches(
+    model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
+) -> Steps[Model]:
+    if len(model.scanners) > 1:
+        return model.for_scanner((yield from match_patches(model, paths, mpp, workspace)).scanner)
+    if model.weights_sha256:
+        yield from workspace.embedder_of(model)
+    return model
 
 
 def export(project: Project, slide: Slide, folder: Path, workspace: Workspace) -> Steps[Results]:
     require_two_classes(project.marked_classes())
     check_writable(folder)
     model, mask = yield from classify(project, slide, workspace)
-    return (
-        yield from _write(model, project.marked_classes(), mask, slide, folder, workspace, marks_win=True)
-    )
+    shown = {each.id for each in model.classes} | project.entry(slide).painting.class_ids
+    classes = [each for each in project.classes if each.id in shown]
+    return (yield from _write(model, classes, mask, slide, folder, workspace, {"strokes_override": True}))
 
 
 def predict(model: Model, slide: Slide, folder: Path, workspace: Workspace) -> Steps[Results]:
     slide.require_mpp()
     check_writable(folder)
-    yield from _check_weights(model, workspace)
+    model = yield from suited_to(model, slide, workspace)
+    is_unlike = model.settings.method in FEW_SHOT and (yield from match(model, slide, workspace)).is_unlike
+    if is_unlike:
+        log.warning(
+            "%s looks unlike the model's supports, so its classes may be wrong. Adapt the model to it.",
+            slide.path.name,
+        )
     mask = yield from method_named(model.settings.method).label(model, slide, Painting([]), workspace, None)
-    return (yield from _write(model, model.classes, mask, slide, folder, workspace, marks_win=False))
+    facts = {"strokes_override": False, "unlike_supports": is_unlike}
+    return (yield from _write(model, model.classes, mask, slide, folder, workspace, facts))
 
 
 def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace) -> Steps[np.ndarray]:
@@ -78,7 +150,7 @@ def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace
             f"Choose a region inside the slide ({slide.shape[1]} x {slide.shape[0]} px), of at most "
             f"{MAX_REGION_PIXELS // 10**6} million pixels."
         )
-    yield from _check_weights(model, workspace)
+    model = yield from suited_to(model, slide, workspace)
     mask = yield from method_named(model.settings.method).label(
         model, slide, Painting([]), workspace, None, region
     )
@@ -90,11 +162,11 @@ def predict_patches(
 ) -> Steps[list[PatchResult]]:
     paths = find_patches(patches)
     check_writable(folder)
-    yield from _check_weights(model, workspace)
+    model = yield from suited_to_patches(model, paths, mpp, workspace)
     ids, confidences = yield from method_named(model.settings.method).classify_patches(
         model, paths, mpp, workspace
     )
-    names = {each.id: each.name for each in model.classes}
+    names = {each.id: each.name for each in with_unsure(model.classes)}
     results = [
         PatchResult(path, names[class_id], confidence)
         for path, class_id, confidence in zip(paths, ids.tolist(), confidences.tolist(), strict=True)
@@ -103,30 +175,25 @@ def predict_patches(
     return results
 
 
-def _check_weights(model: Model, workspace: Workspace) -> Steps[None]:
-    if model.weights_sha256 is None:
-        return
-    embedder = yield from workspace.embedder(model.settings.embedder)
-    if embedder.weights.sha256 != model.weights_sha256:
-        raise EmbedderError(
-            f"The model was fitted with other weights than {embedder.weights.path}. Fit it again here."
-        )
-
-
 def _write(
     model: Model,
-    classes: tuple[TissueClass, ...],
+    classes: Sequence[TissueClass],
     mask: Mask,
     slide: Slide,
     folder: Path,
     workspace: Workspace,
-    *,
-    marks_win: bool,
+    facts: dict[str, Any],
 ) -> Steps[Results]:
     made_by = {
-        "model": {"sha256": model.digest, "weights_sha256": model.weights_sha256},
+        "model": {
+            "sha256": model.digest,
+            "weights_sha256": model.weights_sha256,
+            "profile": model.scanners[0],
+        },
         "settings": asdict(model.settings),
-        "strokes_override": marks_win,
+        **facts,
         "device": workspace.device_in_use,
     }
-    return (yield from write_results(mask, slide, classes, folder, made_by))
+    return (
+        yield from write_results(mask, slide, with_unsure(classes, model.settings.unsure), folder, made_by)
+    )

@@ -22,7 +22,8 @@ PIXELS_PER_CELL = 32  # of a segmentation, whose pixels are therefore 1 µm
 # Finer than light microscopy resolves, or coarser than any scanner's: 2,400 dpi is 10.6 µm/px.
 PLAUSIBLE_MPP = (0.05, 10.0)
 TILES, POLARNET = "prototypes", "polarnet"
-METHODS = (TILES, POLARNET, "polarnet-1", "polarnet-2", "fcn")
+FEW_SHOT = (TILES, POLARNET)  # the methods that work from supports
+METHODS = (*FEW_SHOT, "polarnet-1", "polarnet-2", "fcn")
 K_RANGE = (1, 10)
 TILE_UM_RANGE = (CELL_UM, CELL_UM * BLOCK_CELLS)
 MAX_SLIDE_SIDE_UM = 500_000
@@ -30,7 +31,8 @@ MAX_SLIDE_SIDE_PX = 4_000_000
 MAX_UNTILED_PIXELS = 400_000_000
 MAX_REGION_PIXELS = 400_000_000
 MAX_CLASSES = 64
-MAX_CLASS_NAME = 200
+UNSURE_ID = 254
+MAX_CLASS_NAME = 200  # and a scanner's
 MAX_FILE_BYTES = 1 << 30  # annotations, projects and models, which are read whole
 
 SUPPORTS_PER_CLASS = 1000
@@ -38,6 +40,7 @@ SITE_SUPPORTS_PER_CLASS = 300
 MIN_CLUSTER_SUPPORTS = 3
 COVARIANCE_SHRINKAGE = 0.7
 SEED = 0
+UNKNOWN_SCANNER = "Unknown scanner"
 
 DEFAULT_DEVICE = "auto"
 DEFAULT_CACHE_GB = 10.0
@@ -55,12 +58,13 @@ BRUSH_SCREEN_PX_RANGE = (2, 120)
 
 @dataclass(frozen=True)
 class Settings:
-    """How a model is fitted."""
+    """How a model is fitted and applied."""
 
     method: str = TILES
     embedder: str = "fast"
     k: int = 3
     tile_um: float = 96.0
+    unsure: float = 0.5  # how readily tissue counts as unlike every class: 0 is never, 1 the most
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -73,6 +77,18 @@ class Settings:
             raise MultiprotoError(
                 f"The tile size is {self.tile_um:g} µm. Choose {TILE_UM_RANGE[0]} to {TILE_UM_RANGE[1]} µm."
             )
+        if not 0 <= self.unsure <= 1:
+            raise MultiprotoError(f"Unsure's sensitivity is {self.unsure:g}. Choose 0 (off) to 1.")
+
+    @property
+    def patch_cells(self) -> float:
+        """The side of what a clicked patch stands for."""
+        return self.tile_um / CELL_UM if self.method == TILES else 2
+
+    @property
+    def vector_space(self) -> tuple[object, ...]:
+        """Supports can be compared only where this is the same."""
+        return self.method, self.embedder, self.tile_um if self.method == TILES else None
 
 
 DEFAULTS = Settings()

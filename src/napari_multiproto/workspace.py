@@ -4,10 +4,12 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .errors import EmbedderError
 from .memory import BlockMemory
+from .model import Model
 from .progress import Progress, Steps
 from .project import MarkedSlide
-from .settings import BATCH_MEMORY_BYTES, DEFAULT_DEVICE
+from .settings import BATCH_MEMORY_BYTES, DEFAULT_DEVICE, Settings
 from .slide import Slide
 from .slide.tissue import Tissue, TissueFinder
 
@@ -27,7 +29,7 @@ class Workspace:
         self.device_in_use: str | None = None
         self.memory = BlockMemory(memory_bytes)
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def keep(self, slot: Hashable, inputs: Hashable, make: Callable[[], Value]) -> Value:
         """The value in a slot, which is made again when its inputs change."""
@@ -65,6 +67,17 @@ class Workspace:
 
             embedder = self.put("embedder", name, load_embedder(name, self.device))
             self.device_in_use = str(embedder.device)
+        return embedder
+
+    def embedder_of(self, source: Model | Settings) -> Steps["Embedder"]:
+        """A model is refused with any other weights than it was fitted with."""
+        if isinstance(source, Settings):
+            return (yield from self.embedder(source.embedder))
+        embedder = yield from self.embedder(source.settings.embedder)
+        if embedder.weights.sha256 != source.weights_sha256:
+            raise EmbedderError(
+                f"The model was fitted with other weights than {embedder.weights.path}. Fit it again here."
+            )
         return embedder
 
     def tissue(self, slide: Slide) -> Steps[Tissue]:

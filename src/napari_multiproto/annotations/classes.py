@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from itertools import chain, count
 
 from ..errors import AnnotationError, TooFewClassesError
-from ..settings import MAX_CLASS_NAME, MAX_CLASSES
+from ..settings import MAX_CLASS_NAME, MAX_CLASSES, UNSURE_ID
 
 # Okabe and Ito's colour-blind-safe set, those that stand out best on pink and purple first.
 PALETTE = ("#e69f00", "#0072b2", "#009e73", "#f0e442", "#56b4e9", "#d55e00", "#000000", "#cc79a7")
+UNSURE_NAME, UNSURE_COLOR = "Unsure", "#808080"
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class TissueClass:
     background: bool = False  # such as brushed glass: classified, but not counted as tissue
 
     def __post_init__(self) -> None:
-        if not 1 <= self.id <= MAX_CLASSES:
+        if not 1 <= self.id <= MAX_CLASSES and self.id != UNSURE_ID:
             raise AnnotationError(f"There can be at most {MAX_CLASSES} classes. Merge or remove some.")
         if not 0 < len(self.name.strip()) <= MAX_CLASS_NAME:
             raise AnnotationError(f"Give the class a name of 1 to {MAX_CLASS_NAME} characters.")
@@ -51,7 +52,7 @@ def check_distinct(classes: Sequence[TissueClass]) -> None:
     for each in classes:
         if find_class(classes, each.name) is not each:
             raise AnnotationError(f"There is already a class called “{each.name}”. Choose another name.")
-    if len({each.id for each in classes}) < len(classes):
+    if len({each.id for each in classes} - {UNSURE_ID}) < len(classes):
         raise AnnotationError("Two classes have the same id.")
 
 
@@ -68,6 +69,18 @@ def new_class(
         next(each for each in names if not find_class(classes, each)) if name is None else name.strip(),
         color or next(each for each in chain(PALETTE, hues) if each not in colors),
     )
+
+
+def with_unsure(classes: Sequence[TissueClass], sensitivity: float = 1) -> tuple[TissueClass, ...]:
+    """The labels that a mask can hold. The user may have a class called Unsure of their own."""
+    name = free_name(UNSURE_NAME, [each.name for each in classes])
+    return (*classes, TissueClass(UNSURE_ID, name, UNSURE_COLOR)) if sensitivity else tuple(classes)
+
+
+def free_name(name: str, taken: Iterable[str]) -> str:
+    keys = set(map(name_key, taken))
+    names = chain([name], (f"{name} {number}" for number in count(2)))
+    return next(each for each in names if name_key(each) not in keys)
 
 
 def require_two_classes(marked: Sequence[TissueClass]) -> None:

@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 from ..errors import AnnotationError
 from ..files import read_bytes
 from ..slide import Slide
-from .classes import TissueClass, hex_color
+from .classes import UNSURE_COLOR, UNSURE_NAME, TissueClass, hex_color
 
 LINE_RADIUS_PX = 2.0  # lines and points have no width of their own
 DETECTIONS = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
@@ -80,6 +80,8 @@ def _annotations(features: list[dict[str, Any]], slide: Slide) -> tuple[list[Ann
     for feature, (name, color) in zip(features, labels, strict=True):
         if not name:
             skipped["without a class"] += 1
+        elif name.startswith(UNSURE_NAME) and color == UNSURE_COLOR:
+            skipped["that a prediction left unsure"] += 1
         elif has_regions and _is_detection(feature):
             skipped["detections, because the file also has classified annotations"] += 1
         elif (geometry := _geometry(feature, slide.source.origin)).is_empty:

@@ -22,6 +22,7 @@ class Mark:
     class_id: int
     geometry: BaseGeometry
     radius: float = 0.0
+    clicked: bool = False  # a support patch, which teaches its own scanner's profile only
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """What was derived from this mark, so that a new stroke doesn't redo the work for the old ones."""
 
@@ -32,9 +33,20 @@ class Mark:
         geometry = shapely.Point(path[0]) if (path == path[0]).all() else shapely.LineString(path)
         return cls(class_id, geometry, round(radius, 2))
 
+    @classmethod
+    def patch(cls, class_id: int, x: float, y: float, grid: CellGrid) -> "Mark":
+        """The cell at a point. As a support, it stands for the tile around it."""
+        left, top = (int(each // grid.cell_px) * grid.cell_px for each in (x, y))
+        return cls(class_id, shapely.box(left, top, left + grid.cell_px, top + grid.cell_px), clicked=True)
+
     @cached_property
     def outline(self) -> BaseGeometry:
         return self.geometry.buffer(self.radius, quad_segs=8) if self.radius else self.geometry
+
+    @property
+    def is_visible(self) -> bool:
+        """In the last painting that it was part of."""
+        return "region" in self.memo and self.memo["region"][1].area > 0
 
     def region_under(self, covers: tuple["Mark", ...]) -> Region:
         """What later marks leave visible."""
@@ -47,7 +59,7 @@ class Mark:
                 if visible.intersects(cover.outline):
                     visible = visible.difference(cover.outline)
             if region is None or not visible.equals_exact(region.shape, 0):
-                region = Region(self.class_id, visible)
+                region = Region(self.class_id, visible, self.clicked)
             self.memo["region"] = covers, region
         return region
 
@@ -83,9 +95,12 @@ class Painting:
         return {block for box in boxes for block in grid.blocks_under(box).tile_indices(1, 1)}
 
     def class_at(self, x: float, y: float) -> int:
+        return region.class_id if (region := self.region_at(x, y)) else ERASER
+
+    def region_at(self, x: float, y: float) -> Region | None:
         near = np.flatnonzero((self._bounds[:, :2] <= (x, y)).all(1) & (self._bounds[:, 2:] >= (x, y)).all(1))
         hit = (self.regions[index] for index in near if shapely.contains_xy(self.regions[index].shape, x, y))
-        return next((region.class_id for region in hit), ERASER)
+        return next(hit, None)
 
     def rasterise(self, box: Box, downsample: float) -> np.ndarray:
         """Class ids in a window of the grid at `downsample`; 0 where nothing is marked."""

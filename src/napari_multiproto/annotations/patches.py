@@ -1,6 +1,8 @@
 """Folders of patches."""
 
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import AnnotationError
@@ -26,7 +28,7 @@ def find_patches(folder: Path) -> list[Path]:
     return paths
 
 
-def patches_by_class(folder: Path) -> dict[TissueClass, list[Path]]:
+def patches_by_class(folder: Path, at_least: int = 2) -> dict[TissueClass, list[Path]]:
     """Each folder in `folder` is a class."""
     patches: dict[TissueClass, list[Path]] = {}
     for path in find_patches(folder):
@@ -34,6 +36,22 @@ def patches_by_class(folder: Path) -> dict[TissueClass, list[Path]]:
         if below:
             tissue_class = find_class([*patches], name) or new_class([*patches], name)
             patches.setdefault(tissue_class, []).append(path)
-    if len(patches) < 2:
-        raise AnnotationError(f"{folder} needs a folder of patches for each of two or more classes.")
+    if len(patches) < at_least:
+        classes = "each of two or more classes" if at_least > 1 else "each class, named after it"
+        raise AnnotationError(f"{folder} needs a folder of patches for {classes}.")
     return patches
+
+
+def slide_ids(paths: Sequence[Path], pattern: str) -> list[str]:
+    """The slide of each patch: what `pattern`, or its first group, finds in the file's name."""
+    try:
+        matches = [re.search(pattern, path.name) for path in paths]
+    except re.error as error:
+        raise AnnotationError(
+            f"The slide pattern {pattern} is not a regular expression ({error})."
+        ) from error
+    if None in matches:
+        raise AnnotationError(
+            f"The slide pattern {pattern} finds nothing in {paths[matches.index(None)].name}."
+        )
+    return [match[min(match.re.groups, 1)] or "" for match in matches if match]

@@ -18,7 +18,8 @@ REMEMBERED_PIXELS = 1 << 14  # a small region keeps its pixels at each downsampl
 class Region:
     """An area of one class, in level-0 pixels."""
 
-    def __init__(self, class_id: int, shape: BaseGeometry) -> None:
+    def __init__(self, class_id: int, shape: BaseGeometry, clicked: bool = False) -> None:
+        self.clicked = clicked
         self.class_id, self.shape, self.area, self.bounds = class_id, shape, shape.area, shape.bounds
         self._masks: dict[float, tuple[Box, np.ndarray]] = {}
         self._cells: dict[tuple[Box, float], np.ndarray] = {}

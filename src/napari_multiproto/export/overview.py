@@ -24,15 +24,20 @@ LEGEND_NAME_CHARACTERS = 60
 def overview_png(slide: Slide, mask: Mask, classes: Sequence[TissueClass]) -> bytes:
     downsample = halvings(slide.shape, LONGEST_SIDE_PX)[-1]
     shape = shape_at(slide.shape, downsample)
-    picture = Image.fromarray(slide.read(Box.of_shape(shape), downsample))
-    palette = np.zeros((256, 4), np.uint8)
-    for each in classes:
-        palette[each.id] = *each.rgb, 255 * OVERLAY_OPACITY
-    overlay = Image.fromarray(palette.take(resample(mask, Box.of_shape(shape), downsample), axis=0))
-    picture.paste(overlay, mask=overlay)
+    box = Box.of_shape(shape)
+    picture = tinted(slide.read(box, downsample), resample(mask, box, downsample), classes)
     encoded = io.BytesIO()
     _with_key(picture, classes, slide.require_mpp()[1] * downsample).save(encoded, "PNG", compress_level=1)
     return encoded.getvalue()
+
+
+def tinted(pixels: np.ndarray, labels: np.ndarray, classes: Sequence[TissueClass]) -> Image.Image:
+    picture, palette = Image.fromarray(pixels), np.zeros((256, 4), np.uint8)
+    for each in classes:
+        palette[each.id] = *each.rgb, 255 * OVERLAY_OPACITY
+    overlay = Image.fromarray(palette.take(labels, axis=0))
+    picture.paste(overlay, mask=overlay)
+    return picture
 
 
 def _with_key(picture: Image.Image, classes: Sequence[TissueClass], mpp: float) -> Image.Image:

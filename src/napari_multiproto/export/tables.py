@@ -40,6 +40,11 @@ def class_areas(mask: Mask, slide: Slide, classes: Sequence[TissueClass]) -> Ste
             pixels += np.bincount(
                 labels.ravel(), covered_pixels(box, mask.downsample, slide.shape).ravel(), 256
             )
+    return areas_of(pixels, slide, classes)
+
+
+def areas_of(pixels: np.ndarray, slide: Slide, classes: Sequence[TissueClass]) -> list[ClassArea]:
+    """From the count of level-0 pixels for each class id."""
     mm2 = (pixels * math.prod(slide.require_mpp()) / 1e6).tolist()
     tissue = sum(mm2[each.id] for each in classes if not each.background) or math.inf
     return [
@@ -52,17 +57,17 @@ def class_areas(mask: Mask, slide: Slide, classes: Sequence[TissueClass]) -> Ste
 
 def write_area_table(folder: Path, areas_by_slide: dict[str, list[ClassArea]]) -> None:
     rows = [(slide, *area) for slide, areas in sorted(areas_by_slide.items()) for area in areas]
-    _write_csv(folder / AREAS_NAME, ("slide", "class", "area_mm2", "share_of_tissue"), rows)
+    write_csv(folder / AREAS_NAME, ("slide", "class", "area_mm2", "share_of_tissue"), rows)
 
 
 def write_patch_table(folder: Path, results: Iterable[PatchResult]) -> None:
     rows = [(str(path), name, round(confidence, 4)) for path, name, confidence in results]
-    _write_csv(folder / PATCHES_NAME, ("path", "class", "confidence"), rows)
+    write_csv(folder / PATCHES_NAME, ("path", "class", "confidence"), rows)
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     text = io.StringIO()
-    csv.writer(text).writerows([header, *(map(_inert, row) for row in rows)])
+    csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
     write_bytes(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark to read UTF-8
 
 

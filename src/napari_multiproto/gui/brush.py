@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from qtpy.QtCore import QTimer
@@ -10,26 +10,41 @@ from qtpy.QtCore import QTimer
 from ..annotations.marks import ERASER, Mark, Painting
 from ..annotations.raster import Region
 from ..geometry import Box
-from ..settings import BRUSH_SCREEN_PX, BRUSH_SCREEN_PX_RANGE
+from ..settings import BRUSH_SCREEN_PX, BRUSH_SCREEN_PX_RANGE, UNSURE_ID
 from ..slide import Slide
 from .layers import LabelLayer
 
 LEFT_BUTTON = 1
 STROKE_OPACITY = 0.85
 SETTLE_MS = 120
+CLICK_SCREEN_PX = 4  # a hand moves this much without meaning to drag
 
 
 class Tool(Enum):
     BRUSH = "Brush"
     ERASER = "Eraser"
     PAN = "Pan"
+    PATCH = "Patch"
+    INSPECT = "Inspect"
+    REGION = "Region"
+
+
+CLICKING = (Tool.PATCH, Tool.INSPECT)  # with these a drag still pans
+
+
+class Listener(Protocol):
+    def add(self, mark: Mark) -> None: ...
+
+    def click(self, tool: Tool, x: float, y: float) -> None: ...
+
+    def add_region(self, points: list[tuple[float, float]]) -> None: ...
 
 
 class Brush:
     """Its size is constant on screen, so zooming in makes it finer."""
 
-    def __init__(self, viewer: Any, slide: Slide, on_stroke: Callable[[Mark], object]) -> None:
-        self._camera, self._on_stroke = viewer.scene.camera, on_stroke
+    def __init__(self, viewer: Any, slide: Slide, listener: Listener) -> None:
+        self._camera, self._listener = viewer.scene.camera, listener
         self.tool, self.class_id, self.screen_px = Tool.PAN, ERASER, float(BRUSH_SCREEN_PX)
         self._painting = Painting([])
         self._finished: dict[int, tuple[Box, np.ndarray]] = {}  # the last window of each level
@@ -60,8 +75,10 @@ class Brush:
 
     def use(self, tool: Tool) -> None:
         self.tool = tool
-        self.layer.mouse_pan = tool is Tool.PAN
-        self.layer.cursor = "standard" if tool is Tool.PAN else "circle"
+        self.layer.mouse_pan = tool in (Tool.PAN, *CLICKING)
+        self.layer.cursor = {Tool.PAN: "standard", Tool.BRUSH: "circle", Tool.ERASER: "circle"}.get(
+            tool, "cross"
+        )
 
     def resize(self, screen_px: float) -> None:
         self.screen_px = float(np.clip(screen_px, *BRUSH_SCREEN_PX_RANGE))
@@ -70,7 +87,9 @@ class Brush:
     def show(self, painting: Painting) -> None:
         if painting is not self._painting:
             self._painting, self._finished = painting, {}
-            if not self._already_drawn:  # a frame now would look the same, and delay the overlay's
+            if self.tool is Tool.PATCH:  # its frame shows a patch at once
+                self._later.start()
+            elif not self._already_drawn:  # a frame now would look the same, and delay the overlay's
                 self.labels.redraw()
 
     def slide_point(self, world: Any) -> tuple[float, float]:
@@ -79,12 +98,12 @@ class Brush:
         return float(x) + 0.5, float(y) + 0.5
 
     @property
-    def _screen_px_per_pixel(self) -> float:
+    def screen_px_per_pixel(self) -> float:
         return float(self._camera.zoom * min(self.layer.scale))
 
     @property
     def _diameter(self) -> int:
-        return max(round(self.screen_px / self._screen_px_per_pixel), 1)
+        return max(round(self.screen_px / self.screen_px_per_pixel), 1)
 
     def _show_size(self) -> None:
         self.layer.brush_size = self._diameter
@@ -92,22 +111,37 @@ class Brush:
     def _take_size_from_layer(self) -> None:
         """napari's own size slider works too."""
         if self.layer.brush_size != self._diameter:
-            self.screen_px = self.layer.brush_size * self._screen_px_per_pixel
+            self.screen_px = self.layer.brush_size * self.screen_px_per_pixel
 
     def _drag(self, layer: Any, event: Any) -> Iterator[None]:
         if self._finish_stroke:  # its release never came, say because a dialog took the mouse
             self._finish_stroke()
-        if self.tool is not Tool.PAN:
+        if self.tool in CLICKING:
+            yield from self._click(event) if event.button == LEFT_BUTTON else ()
+        elif self.tool is not Tool.PAN:
             yield from self._paint(event) if event.button == LEFT_BUTTON else self._pan(event)
+
+    def _click(self, event: Any) -> Iterator[None]:
+        point, pressed_at, moved = self.slide_point(event.position), np.array(event.pos), False
+        yield
+        while event.type == "mouse_move":
+            moved = moved or bool(np.abs(event.pos - pressed_at).max() > CLICK_SCREEN_PX)
+            yield
+        if not moved:
+            self._listener.click(self.tool, *point)
 
     def _paint(self, event: Any) -> Iterator[None]:
         class_id = ERASER if self.tool is Tool.ERASER else self.class_id
         points, radius = [self.slide_point(event.position)], max(self._diameter / 2, 0.75)
+        if is_lasso := self.tool is Tool.REGION:
+            class_id, radius = UNSURE_ID, 1.5 / self.screen_px_per_pixel
 
         def finish() -> None:
             self._wet = self._finish_stroke = None
             self._already_drawn = True
-            self._on_stroke(Mark.stroke(class_id, points, radius))
+            self._listener.add_region(points) if is_lasso else self._listener.add(
+                Mark.stroke(class_id, points, radius)
+            )
             self._already_drawn = False
             self._later.start()
 

@@ -1,27 +1,31 @@
 """What the dock's buttons and keys do, with no widgets in it."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from .. import pipeline
-from ..annotations.marks import ERASER, Mark
-from ..errors import MultiprotoError
+from ..annotations.marks import ERASER
+from ..autosave import ProjectFile
+from ..errors import MissingSlidesError, MultiprotoError
 from ..progress import Progress, Steps
 from ..project import Project
-from ..settings import DEFAULT_DEVICE, PROJECT_SUFFIX
+from ..settings import DEFAULT_DEVICE, INTERACTIVE_MEMORY_BYTES, PROJECT_SUFFIX
+from ..slide import open_slide
 from ..slide.pyramid import SlidePyramid
+from ..workspace import Workspace
 from .brush import Tool
 from .document import Document, Opened, open_work
+from .file_actions import FileActions
 from .jobs import Runner
 from .keys import bind_keys
 from .layers import TAG, role_of, warm_up_napari
 from .live import LiveClassifier
+from .marking import Marking
 from .scene import Scene
 
 log = logging.getLogger("napari_multiproto")
@@ -49,6 +53,8 @@ class _Warnings(logging.Handler):
 
 class Controller(QObject):
     changed = Signal()
+    closed = Signal()
+    inspected = Signal(float, float)
     _problem = Signal(str)  # carries a message from any thread to the GUI's
 
     def __init__(self, viewer: Any) -> None:
@@ -61,6 +67,10 @@ class Controller(QObject):
         for runner in self.runners:
             runner.failed.connect(self.report)
             runner.busy_changed.connect(self.changed)
+        self.side_runners: list[Runner] = []
+        self.matching = self.side_runner()
+        self.files, self.marking = FileActions(self), Marking(self)
+        self.stranded: Path | None = None  # a project that could not open, because its slides have moved
         self._problem.connect(self.report)
         self._warnings = _Warnings(self._problem.emit)
         self._unbind_keys: Callable[[], None] = lambda: None
@@ -86,25 +96,111 @@ class Controller(QObject):
         self.message, self.message_is_problem = message, problem
         self.changed.emit()
 
-    def open(self, path: Path, mpp: float | None = None, example_strokes: Path | None = None) -> None:
+    def side_runner(self) -> Runner:
+        """For work that shows no progress bar, and ends when the slide is closed."""
+        self.side_runners.append(runner := Runner())
+        runner.failed.connect(self.report)
+        return runner
+
+    def open(
+        self,
+        path: Path,
+        mpp: float | None = None,
+        example_strokes: Path | None = None,
+        located: Path | None = None,
+    ) -> None:
         """Open a slide or project. If that fails, the one that is open stays."""
 
+        def steps() -> Steps[Opened]:
+            try:
+                return (yield from open_work(path, mpp, example_strokes, located))
+            except MissingSlidesError:
+                self.stranded = Path(path)
+                raise
+
+        self.stranded = self.stranded if located else None
+        self._open(steps(), Path(path), mpp is not None or located is not None)
+
+    def show_slide(
+        self, path: Path, mpp: float | None = None, then: Callable[[], object] = lambda: None
+    ) -> None:
+        """Go to one of the project's slides."""
+
+        def steps(project: Project, file: ProjectFile) -> Steps[Opened]:
+            yield Progress("Opening the slide")
+            entry = next((each for each in project.slides if each.path == path), None)
+            return Opened(
+                replace(entry, mpp=mpp or entry.mpp).open() if entry else open_slide(path, mpp), project, file
+            )
+
+        if session := self.session:
+            self._open(steps(session.document.project, session.document.file), path, mpp is not None, then)
+
+    def switch_to(self, fingerprint: str, then: Callable[[], object] = lambda: None) -> None:
+        if (session := self.session) and fingerprint != session.document.slide.fingerprint:
+            self.show_slide(session.document.project.entry_by(fingerprint).path, None, then)
+        else:
+            then()
+
+    def remove_slide(self, fingerprint: str) -> None:
+        if not (session := self.session):
+            return
+        others = [
+            each
+            for each in session.document.project.slides
+            if each.fingerprint != fingerprint and each.path.exists()
+        ]
+        if not others:
+            self.report("A project keeps at least one slide that can be opened.")
+            return
+        shown = session.document.slide.fingerprint
+        self.switch_to(
+            others[0].fingerprint if shown == fingerprint else shown,
+            lambda: self.edit(lambda project: project.without_slide(fingerprint)),
+        )
+
+    def go_to(self, fingerprint: str, x: float, y: float) -> None:
+        self.switch_to(fingerprint, lambda: self.session.scene.look_at(x, y) if self.session else None)
+
+    def go_to_doubt(self) -> None:
+        from ..review.overlay import doubtful_spot
+
+        if (session := self.session) and session.scene.overlay:
+            if spot := doubtful_spot(session.scene.overlay.cells, session.scene.visited):
+                session.scene.visited.append(spot)
+                session.scene.look_at(*spot)
+            else:
+                session.scene.visited.clear()
+            self.report("" if spot else "No doubtful spot is left.", problem=False)
+
+    def _open(
+        self,
+        opening: Steps[Opened],
+        source: Path,
+        is_changed: bool,
+        then: Callable[[], object] = lambda: None,
+    ) -> None:
         def steps() -> Steps[tuple[Opened, SlidePyramid]]:
-            opened = yield from open_work(path, mpp, example_strokes)
+            opened = yield from opening
             pyramid = SlidePyramid(opened.slide, lambda error: log.warning("%s", error))
             yield from pyramid.read_overview()
             return opened, pyramid
 
+        def done(result: tuple[Opened, SlidePyramid]) -> None:
+            self.stranded = None
+            self._begin(*result, source, is_changed)
+            then()
+
         self.report("")
         log.addHandler(self._warnings)
-        self.opening.start(
-            steps(), lambda result: self._begin(result[0], result[1], Path(path), mpp is not None)
-        )
+        self.opening.start(steps(), done)
 
     def close_slide(self) -> None:
         if session := self.session:
             session.scene.detach()  # first, since it finishes a stroke that is under way
             session.live.detach()
+            for runner in self.side_runners:
+                runner.cancel()
             self._unbind_keys()
             log.removeHandler(self._warnings)
             session.document.flush()
@@ -117,7 +213,7 @@ class Controller(QObject):
         # As Python exits, Qt deletes objects in any order; jobs and saves are then seen to by exit handlers.
         with suppress(RuntimeError):
             self.blockSignals(True)
-            for runner in self.runners:
+            for runner in (*self.runners, *self.side_runners):
                 runner.cancel()
             if self.session:
                 self.session.scene.stop_drawing()
@@ -132,12 +228,15 @@ class Controller(QObject):
         self.viewer.layers.events.inserted.disconnect(self._on_layer_added)
         self.viewer.layers.events.removed.disconnect(self._on_layer_removed)
         self.viewer.layers.selection.events.active.disconnect(self._announce)
+        self.closed.emit()
 
     def edit(self, change: Callable[[Project], Project]) -> None:
         if self.session:
             self.message = ""
-            with self._reporting():
+            try:
                 self.session.document.edit(change(self.session.document.project))
+            except MultiprotoError as error:
+                self.report(str(error))
 
     def undo(self) -> None:
         if self.session:
@@ -152,10 +251,10 @@ class Controller(QObject):
         if self.session:
             self.select_class(self.session.document.project.classes[-1].id)
 
-    def select_class(self, class_id: int) -> None:
+    def select_class(self, class_id: int, tool: Tool | None = None) -> None:
         if self.session:
             self.session.scene.brush.class_id = class_id
-            self.use(Tool.BRUSH)
+            self.use(tool or (Tool.PATCH if self.tool is Tool.PATCH else Tool.BRUSH))
 
     @property
     def tool(self) -> Tool:
@@ -166,6 +265,7 @@ class Controller(QObject):
         if self.session:
             self.session.scene.activate_strokes()
             self.session.scene.brush.use(tool if self.session.document.project.classes else Tool.PAN)
+            self.session.scene.sync()
             self.changed.emit()
 
     def set_live_update(self, enabled: bool) -> None:
@@ -180,6 +280,11 @@ class Controller(QObject):
         if self.session and (overlay := self.session.scene.overlay):
             overlay.layer.visible = not overlay.layer.visible
 
+    def toggle_confidence(self) -> None:
+        if self.session:
+            self.session.scene.show_confidence(not self.session.scene.shows_confidence)
+            self.changed.emit()
+
     def toggle_outlines(self) -> None:
         if self.session and (overlay := self.session.scene.overlay):
             overlay.show_outlines(not overlay.layer.contour)
@@ -193,80 +298,31 @@ class Controller(QObject):
         if runner := self.busiest:
             runner.cancel()
 
-    def import_annotations(self, path: Path) -> None:
-        if not (session := self.session):
-            return
-        document, before = session.document, session.document.project
-
-        def steps() -> Steps[Project]:
-            yield Progress("Reading annotations")
-            project = before.with_annotations(document.slide, path)
-            _ = project.marked_classes()
-            return project
-
-        def done(project: Project) -> None:
-            if self.session is session:
-                # A stroke made meanwhile must not be dropped, so read them onto the newer project.
-                document.edit(project) if document.project is before else self.import_annotations(path)
-
-        self.report("")
-        self.opening.start(steps(), done)
-
-    def save_project_as(self, path: Path) -> None:
-        if self.session:
-            with self._reporting():
-                self.session.document.save_as(path)
-
-    def export(self, folder: Path) -> None:
-        if session := self.session:
-            steps = pipeline.export(
-                session.document.project, session.document.slide, folder, session.live.workspace
-            )
-            self._write(
-                steps, lambda results: f"Wrote {results.mask.name} and the files beside it to {folder}"
-            )
-
-    def save_model(self, path: Path) -> None:
-        if session := self.session:
-            project = session.document.project
-
-            def steps() -> Steps[None]:
-                (yield from pipeline.fit(project, session.live.workspace)).save(path)
-
-            self._write(steps(), lambda _: f"Wrote {path}")
-
-    def _write(self, steps: Steps[Any], describe: Callable[[Any], str]) -> None:
-        self.report("")
-        self.writing.start(steps, lambda result: self.report(describe(result), problem=False))
-
-    def _begin(self, opened: Opened, pyramid: SlidePyramid, source: Path, mpp_given: bool) -> None:
+    def _begin(self, opened: Opened, pyramid: SlidePyramid, source: Path, is_changed: bool) -> None:
         previous = self.session
         self.close_slide()
         if previous and previous.document.file.path == opened.file.path:
             # The same work again: strokes made while it was opening are newer than what was read.
-            opened = Opened(
-                opened.slide, previous.document.project.with_slide(opened.slide), previous.document.file
-            )
-        document = Document(opened)
+            project = previous.document.project.with_slide(opened.slide)
+            document = Document(Opened(opened.slide, project, previous.document.file), previous.document)
+            workspace = previous.live.workspace
+        else:
+            document, workspace = Document(opened), Workspace(self.device, INTERACTIVE_MEMORY_BYTES)
         self._arranging_layers = True
         try:
-            scene = Scene(self.viewer, document, pyramid, source, self._add_stroke)
+            scene = Scene(self.viewer, document, pyramid, source, self.marking)
         finally:
             self._arranging_layers = False
-        live = LiveClassifier(document, scene, self.device, self.classifying, self.live_update)
+        live = LiveClassifier(document, scene, workspace, self.classifying, self.matching, self.live_update)
         self.session = Session(document, scene, live, source)
         document.changed.connect(self._on_edit)
         document.save_finished.connect(self._on_saved)
         live.changed.connect(self.changed)
         log.addHandler(self._warnings)
-        if mpp_given or not document.is_saved:
+        if is_changed or not document.is_saved:
             document.save()
         self.save_problem = ""
         self._on_edit(None)
-
-    def _add_stroke(self, mark: Mark) -> None:
-        if session := self.session:
-            self.edit(lambda project: project.with_marks(session.document.slide, mark))
 
     def _on_edit(self, before: Project | None) -> None:
         if session := self.session:
@@ -323,10 +379,3 @@ class Controller(QObject):
             )
         elif not self.session:
             self.opening.cancel()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except MultiprotoError as error:
-            self.report(str(error))

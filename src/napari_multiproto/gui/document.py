@@ -9,7 +9,7 @@ from qtpy.QtCore import QObject, Signal
 
 from ..annotations.marks import Painting
 from ..autosave import ProjectFile, project_path_for
-from ..errors import StorageError
+from ..errors import MissingSlidesError, StorageError
 from ..files import PathLike
 from ..progress import Progress, Steps
 from ..project import Project
@@ -30,8 +30,10 @@ class Opened:
     file: ProjectFile
 
 
-def open_work(path: PathLike, mpp: float | None = None, example_strokes: Path | None = None) -> Steps[Opened]:
-    """Open a project, or a slide with whatever was last done on it."""
+def open_work(
+    path: PathLike, mpp: float | None = None, example_strokes: Path | None = None, located: Path | None = None
+) -> Steps[Opened]:
+    """Open a project, or a slide with what was last done on it. `located` is a slide that moved."""
     yield Progress("Opening the slide")
     path = Path(path)
     _saver.submit(lambda: None).result()
@@ -41,7 +43,12 @@ def open_work(path: PathLike, mpp: float | None = None, example_strokes: Path | 
     if slide is None:
         if not project.slides:
             raise StorageError(f"{path} is missing or names no slide. Check the path.")
-        slide = project.slides[0].open()
+        project = project.relinked(located) if located else project
+        if not (present := [each for each in project.slides if each.path.exists()]):
+            raise MissingSlidesError(
+                f"The project's slide {project.slides[0].path} is missing. Connect its drive, or press Relink."
+            )
+        slide = present[0].open()
     if mpp is None:
         mpp = project.entry(slide).mpp
     slide = slide if mpp == slide.given_mpp else open_slide(slide.path, mpp)
@@ -56,11 +63,12 @@ class Document(QObject):
     changed = Signal(object)  # the project as it was before
     save_finished = Signal(str)  # what went wrong, if anything
 
-    def __init__(self, opened: Opened) -> None:
+    def __init__(self, opened: Opened, previous: "Document | None" = None) -> None:
+        """`previous` is the same project on another slide, whose history goes on."""
         super().__init__()
         self.slide, self.project, self.file = opened.slide, opened.project, opened.file
-        self._past: list[Project] = []
-        self._future: list[Project] = []
+        self._past: list[Project] = previous._past if previous else []
+        self._future: list[Project] = previous._future if previous else []
         self._saving: Future[None] | None = None
 
     @property
@@ -80,9 +88,9 @@ class Document(QObject):
         return self.file.path not in _unsaved
 
     def edit(self, project: Project) -> None:
-        """Take a new state of the project. Changes to classes and marks can be undone."""
+        """Take a new state of the project. All but changes to the settings can be undone."""
         if project != self.project:
-            if project.settings == self.project.settings:
+            if project.settings == self.project.settings or project.base is not self.project.base:
                 self._past.append(self._without_derived_data())
                 self._future.clear()
             self._become(project)
@@ -115,7 +123,15 @@ class Document(QObject):
     def _travel(self, source: list[Project], destination: list[Project]) -> None:
         if source:
             destination.append(self._without_derived_data())
-            self._become(replace(source.pop(), settings=self.project.settings))
+            project, now = source.pop(), {each.fingerprint: each for each in self.project.slides}
+            slides = tuple(  # where a slide lies and its pixel size are facts, not edits
+                replace(each, path=known.path, mpp=known.mpp)
+                if (known := now.get(each.fingerprint))
+                else each
+                for each in project.slides
+            )
+            settings = self.project.settings if project.base is self.project.base else project.settings
+            self._become(replace(project, slides=slides, settings=settings).with_slide(self.slide))
 
     def _become(self, project: Project) -> None:
         before, self.project = self.project, project

@@ -7,10 +7,16 @@ import napari
 
 from ..settings import APP_NAME
 
+CLASSIFY, ADAPT, REVIEW = "Classify slide", "Adapt to a scanner", "Review"  # as in napari.yaml
 
-def open_dock(viewer: Any) -> Any:
-    """The viewer's dock, which is made if it has none."""
-    return viewer.window.add_plugin_dock_widget(APP_NAME)[1]
+
+def open_dock(viewer: Any, name: str = CLASSIFY) -> Any:
+    """One of the viewer's docks, which is made if it has none."""
+    frame, dock = viewer.window.add_plugin_dock_widget(APP_NAME, name)
+    if name != CLASSIFY:
+        frame.show()
+        frame.raise_()
+    return dock
 
 
 def run_viewer(path: Path | None, mpp: float | None, device: str) -> None:

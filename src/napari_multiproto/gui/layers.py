@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import pint
-from napari.layers import Labels
-from napari.utils import DirectLabelColormap
+from napari.layers import Image, Labels
+from napari.utils import Colormap, DirectLabelColormap
 
 from ..annotations.classes import TissueClass
 from ..geometry import Box, shape_at
+from ..mask import ArrayMask
 from ..slide import Slide
 from ..slide.pyramid import SMALLEST_SIDE_PX, LazyLevel, SlidePyramid, level_shapes
 from ..threads import workers
@@ -45,6 +46,20 @@ def slide_layer_data(
         "metadata": {TAG: tag},
     }
     return levels if len(levels) > 1 else levels[0], options | placement(slide), "image"
+
+
+def confidence_layer(slide: Slide, cells: ArrayMask) -> Image:
+    """Red where the model is in doubt, and clear where it is sure or has said nothing."""
+    clear, red, yellow = (0, 0, 0, 0), (0.85, 0, 0, 1), (1, 0.85, 0, 0.8)
+    colors = Colormap(
+        [clear, clear, red, red, yellow, (1, 0.85, 0, 0)],
+        controls=[0, 0.005, 0.01, 0.5, 0.75, 1],
+        name="doubt",
+    )
+    options = {"contrast_limits": (0, 255), "opacity": 0.7, "metadata": {TAG: {"role": "confidence"}}}
+    return Image(
+        cells.confidence, name="Confidence", colormap=colors, **options, **placement(slide, cells.downsample)
+    )
 
 
 def warm_up_napari() -> None:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from qtpy.QtCore import QTimer
 
-from ..annotations.classes import TissueClass
+from ..annotations.classes import TissueClass, with_unsure
 from ..block_mask import BlockMask
 from ..geometry import Box
 from ..mask import ArrayMask, Mask
 from ..settings import OVERLAY_OPACITY, TILES
 from ..slide import Slide
-from .layers import TAG, LabelLayer
+from .layers import TAG, LabelLayer, confidence_layer
 
 REDRAW_INTERVAL_MS = 500
 LARGEST_ARRAY_SIDE = 4096
@@ -23,7 +23,9 @@ class Overlay:
     """Old classes stay on screen until new ones replace them, so nothing flickers."""
 
     def __init__(self, slide: Slide, method: str) -> None:
-        self.method, self._grid = method, slide.grid
+        self.method, self._slide, self._grid = method, slide, slide.grid
+        self.revision = 0  # rises whenever the classes shown change
+        self.confidence_layer: Any = None
         self._shown = self._blank()
         # Cells are few enough for one array, which is the quickest to refresh. Pixels need a pyramid.
         name, smallest_side = (
@@ -40,7 +42,7 @@ class Overlay:
         self.mark_outdated()
 
     def set_classes(self, classes: Sequence[TissueClass]) -> None:
-        self._labels.set_classes(classes)
+        self._labels.set_classes(with_unsure(classes))
 
     def show(self, mask: Mask, *, complete: bool, urgent: bool = False) -> None:
         """A new job's first answer and its last are drawn at once; those between, twice a second."""
@@ -52,13 +54,21 @@ class Overlay:
 
     def stand_in(self, other: "Overlay") -> None:
         """Show another method's classes, cell by cell, until this one has its own."""
-        self._cells.labels[:] = other._cells.labels
+        self.cells.labels[:] = other.cells.labels
         self._has_classes = other._has_classes
         self._labels.redraw()
 
     @property
-    def _cells(self) -> ArrayMask:
+    def cells(self) -> ArrayMask:
         return self._shown if self.method == TILES else self._shown.overview
+
+    @property
+    def mask(self) -> Mask:
+        return self._shown
+
+    def make_confidence_layer(self) -> Any:
+        self.confidence_layer = confidence_layer(self._slide, self.cells)
+        return self.confidence_layer
 
     def show_outlines(self, outlines: bool) -> None:
         self.layer.opacity = 1.0 if outlines else OVERLAY_OPACITY
@@ -80,7 +90,7 @@ class Overlay:
         self.mark_outdated()
         if self._has_classes:
             self._shown, self._has_classes = self._blank(), False
-            self._labels.redraw()
+            self._redraw()
 
     def class_at(self, x: float, y: float) -> int:
         row, column = (int(each // self._shown.downsample) for each in (y, x))
@@ -88,13 +98,21 @@ class Overlay:
 
     def _blank(self) -> Any:
         if self.method == TILES:
-            return ArrayMask(np.zeros(self._grid.shape, np.uint8), self._grid.cell_px)
+            return ArrayMask(
+                np.zeros(self._grid.shape, np.uint8), self._grid.cell_px, np.zeros(self._grid.shape, np.uint8)
+            )
         return BlockMask(self._grid)
+
+    def _redraw(self) -> None:
+        self.revision += 1
+        self._labels.redraw()
+        if self.confidence_layer:
+            self.confidence_layer.data = self.cells.confidence
 
     def _redraw_if_waiting(self) -> None:
         if self._waiting and self._mask:
             self._shown.take_finished(self._mask)
-            self._labels.redraw()
+            self._redraw()
             self._waiting, self._has_classes = False, True
             self._pause.start()
 

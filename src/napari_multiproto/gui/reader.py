@@ -30,6 +30,14 @@ def synthetic_sample() -> list[Any]:
     return _layers(*run_without_freezing(lambda: synthetic_slide(cache_folder() / "samples")))
 
 
+def second_scanner_sample() -> list[Any]:
+    """It comes without strokes, to be classified by a model of the first."""
+    from ..samples.synthetic import synthetic_slide
+
+    slide, _ = run_without_freezing(lambda: synthetic_slide(cache_folder() / "samples", second_scanner=True))
+    return _layers(slide, None)
+
+
 def skin_sample() -> list[Any]:
     from ..samples.skin import skin_slide
 

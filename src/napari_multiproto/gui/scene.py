@@ -1,21 +1,22 @@
 """One slide's layers in a viewer: the image, the predicted classes and the strokes."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from napari.layers import Layer
 
-from ..annotations.marks import Mark
+from ..annotations.classes import with_unsure
 from ..geometry import Box
 from ..slide.pyramid import SlidePyramid
-from .brush import Brush
+from .brush import Brush, Listener, Tool
 from .document import Document
 from .layers import role_of, slide_layer_data
+from .outlines import Outlines, Point
 from .overlay import Overlay
 
 KEYS_HELP = "1-9 class, B brush, E eraser, hold Space to pan, [ ] size, H hide, O outlines, Ctrl+Z undo"
+LOOKED_AT_UM = 1000
 
 
 class Scene:
@@ -25,14 +26,17 @@ class Scene:
         document: Document,
         pyramid: SlidePyramid,
         source: Path,
-        on_stroke: Callable[[Mark], object],
+        listener: Listener,
     ) -> None:
         self._viewer, self._document, slide = viewer, document, document.slide
         for layer in [each for each in viewer.layers if role_of(each)]:
             viewer.layers.remove(layer)
         self.image = viewer.add_layer(Layer.create(*slide_layer_data(slide, pyramid, source)))
         self.overlay = Overlay(slide, document.project.settings.method) if slide.mpp else None
-        self.brush = Brush(viewer, slide, on_stroke)
+        self.brush = Brush(viewer, slide, listener)
+        self.outlines: Outlines | None = None
+        self.pointer: Point | None = None  # the place last jumped to or inspected
+        self.visited: list[Point] = []
         self.sync()
         self.restore_overlay()
         self.activate_strokes()
@@ -48,7 +52,37 @@ class Scene:
 
     @property
     def layers(self) -> list[Any]:
-        return [self.image, *([self.overlay.layer] if self.overlay else []), self.brush.layer]
+        predicted = [self.overlay.layer, self.overlay.confidence_layer] if self.overlay else []
+        layers = [self.image, *predicted, self.brush.layer, self.outlines and self.outlines.layer]
+        return [each for each in layers if each is not None]
+
+    @property
+    def patch_side(self) -> float:
+        return self._document.project.settings.patch_cells * self._document.slide.grid.cell_px
+
+    @property
+    def shows_confidence(self) -> bool:
+        layer = self.overlay.confidence_layer if self.overlay else None
+        return layer is not None and layer in self._viewer.layers and layer.visible
+
+    def show_confidence(self, shown: bool) -> None:
+        """In place of the classes, whose colours would mix with it."""
+        if self.overlay:
+            if shown or self.overlay.confidence_layer is not None:
+                self._insert(layer := self.overlay.confidence_layer or self.overlay.make_confidence_layer())
+                layer.visible = shown
+            self.overlay.layer.visible = not shown
+
+    def point_at(self, place: Point) -> None:
+        self.pointer = place
+        self.sync()
+
+    def look_at(self, x: float, y: float) -> None:
+        """Centre a place, and zoom in if it would be too small to judge."""
+        camera = self._viewer.scene.camera
+        camera.center = self.image.data_to_world((y - 0.5, x - 0.5))
+        camera.zoom = max(camera.zoom, min(self._viewer.canvas.size) / LOOKED_AT_UM)
+        self.point_at((x, y))
 
     def detach(self) -> None:
         """Stop listening. The layers stay, as pictures."""
@@ -70,10 +104,17 @@ class Scene:
 
     def sync(self) -> None:
         classes = self._document.project.classes
-        self.brush.labels.set_classes(classes)
+        self.brush.labels.set_classes(with_unsure(classes))
         self.brush.show(self._document.painting)
         if self.overlay:
             self.overlay.set_classes(classes)
+            entry = self._document.project.entry(self._document.slide)
+            has_frames = self.pointer or entry.measured or any(each.clicked for each in entry.marks)
+            if has_frames or self.brush.tool is Tool.PATCH:  # an empty layer would slow every frame
+                self.outlines = self.outlines or Outlines(self._document.slide)
+                self._insert(self.outlines.layer, on_top=True)
+            if self.outlines:
+                self.outlines.show(entry, classes, self.patch_side, self.pointer)
 
     def match_method(self) -> None:
         """Tiles and pixels lie on different grids, so each method has a layer of its own."""
@@ -84,17 +125,22 @@ class Scene:
             self.overlay.set_classes(self._document.project.classes)
             self.overlay.stand_in(old)
             self.overlay.show_outlines(bool(old.layer.contour))
-            if old.layer in self._viewer.layers:
-                self._viewer.layers.remove(old.layer)
+            for layer in (old.layer, old.confidence_layer):
+                if layer is not None and layer in self._viewer.layers:
+                    self._viewer.layers.remove(layer)
             self.restore_overlay()
             self.activate_strokes()
 
     def restore_overlay(self) -> None:
         """Bring back the predictions' layer if the user deleted it."""
+        if self.overlay:
+            self._insert(self.overlay.layer)
+
+    def _insert(self, layer: Any, *, on_top: bool = False) -> None:
         layers = self._viewer.layers
-        if self.overlay and self.overlay.layer not in layers and self.image in layers:
+        if layer not in layers and self.image in layers:
             active = layers.selection.active
-            layers.insert(layers.index(self.image) + 1, self.overlay.layer)
+            layers.insert(len(layers) if on_top else layers.index(self.image) + 1, layer)
             layers.selection.active = active
 
     def activate_strokes(self) -> None:
@@ -115,10 +161,9 @@ class Scene:
         overlay.text, overlay.visible = text, bool(text)
 
     def describe(self, x: float, y: float) -> str:
-        height, width = self._document.slide.shape
-        if not (0 <= x < width and 0 <= y < height):
+        if not self._document.slide.holds(x, y):
             return ""
-        names = {each.id: each.name for each in self._document.project.classes}
+        names = {each.id: each.name for each in with_unsure(self._document.project.classes)}
         if brushed := self._document.painting.class_at(x, y):
             return f"{names[brushed]} (brushed)"
         return names.get(self.overlay.class_at(x, y), "") if self.overlay else ""

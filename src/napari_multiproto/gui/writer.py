@@ -20,7 +20,7 @@ from .layers import TAG
 class _LayerMask:
     """A layer's own levels, without their padding."""
 
-    downsample = 1.0
+    downsample, confidence = 1.0, None
 
     def __init__(self, levels: Sequence[Any], shape: tuple[int, int]) -> None:
         self._levels, self.shape = levels, shape

@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from ..annotations.classes import TissueClass
 from ..annotations.marks import Painting
 from ..embedding.scheduling import Focus
@@ -14,15 +12,13 @@ from ..mask import Mask
 from ..model import Model
 from ..progress import Steps
 from ..project import Project
+from ..prototypes.classifier import Answers
 from ..settings import Settings
 from ..slide import Slide
 from ..workspace import Workspace
 
 
 class Method(ABC):
-    @abstractmethod
-    def fit(self, project: Project, workspace: Workspace) -> Steps[Model]: ...
-
     @abstractmethod
     def label(
         self,
@@ -33,7 +29,10 @@ class Method(ABC):
         focus: Focus | None,
         region: Box | None = None,
     ) -> Steps[Mask]:
-        """Classify a slide, or enough of it to cover `region`. What is painted wins."""
+        """Classify a slide, or enough of it to cover `region`. What is painted wins.
+
+        The model's first profile is used.
+        """
 
     @abstractmethod
     def fit_patches(
@@ -47,8 +46,7 @@ class Method(ABC):
     @abstractmethod
     def classify_patches(
         self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        """Each patch's class id and confidence."""
+    ) -> Steps[Answers]: ...
 
     def prepare(
         self, settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None

@@ -1,11 +1,14 @@
 """The paper's networks as methods: polarnet-1, polarnet-2 and fcn. They use no embedder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from ..annotations.classes import require_two_classes
+from ..annotations.classes import TissueClass, require_two_classes
 from ..embedding.network import load_torch_compiler
 from ..embedding.scheduling import Focus
 from ..geometry import Block, Box
@@ -13,12 +16,13 @@ from ..model import Model
 from ..polarnet.paper import EPOCHS, HALO, IGNORED, PaperNetwork, train
 from ..progress import Progress, Steps
 from ..project import Project
+from ..prototypes.classifier import Answers
 from ..prototypes.supports import share_evenly, spread_out
-from ..settings import PIXELS_PER_CELL
+from ..settings import CELL_UM, PIXELS_PER_CELL, UNKNOWN_SCANNER, Settings
 from ..slide import Slide
 from ..threads import one_core
 from ..workspace import Workspace
-from .pixels import PixelMethod, Segment
+from .pixels import PixelMethod, Segment, patches_as_slides
 
 WINDOWS_PER_CLASS = 48  # each is one cell
 INFERENCE_PX = 128  # polarnet-1 has 192 maps at full resolution
@@ -39,7 +43,20 @@ class Paper(PixelMethod):
             history.append(epoch)
             yield Progress("Training", len(history), EPOCHS)
         arrays = {f"network.{name}": each.cpu().numpy() for name, each in network.state_dict().items()}
-        return Model(classes, project.settings, None, arrays | {"history": np.array(history, np.float32)})
+        profile = arrays | {"history": np.array(history, np.float32)}
+        settings = replace(project.settings, unsure=0)  # there are no supports to be unlike
+        return Model(classes, settings, None, {UNKNOWN_SCANNER: profile}, CELL_UM / PIXELS_PER_CELL)
+
+    def fit_patches(
+        self,
+        patches: Mapping[TissueClass, Sequence[Path]],
+        mpp: float | None,
+        settings: Settings,
+        workspace: Workspace,
+    ) -> Steps[Model]:
+        return (
+            yield from self.fit(Project(tuple(patches), patches_as_slides(patches, mpp), settings), workspace)
+        )
 
     def segmenter(
         self, model: Model, slide: Slide, workspace: Workspace, focus: Focus | None
@@ -53,16 +70,18 @@ class Paper(PixelMethod):
         device = workspace.chosen_device()
         network.to(device.torch_device)
 
-        def segment(block: Block, checkpoint: Callable[[], None]) -> np.ndarray:
+        def segment(block: Block, checkpoint: Callable[[], None]) -> Answers:
             box = grid.cells_of(block).scale(PIXELS_PER_CELL)
-            frame, labels = box.grow(HALO), np.empty(box.shape, np.uint8)
+            frame, labels, best = box.grow(HALO), np.empty(box.shape, np.uint8), torch.empty(box.shape)
             pixels = torch.from_numpy(slide.read(frame, grid.pixel_downsample, mirror=True))
             for piece in box.split(INFERENCE_PX):
                 checkpoint()
                 with device.turn(), one_core(), torch.inference_mode():
                     scores = network(pixels[piece.grow(HALO).within(frame)][None])[0]
-                    labels[piece.within(box)] = ids[scores.max(0).indices.cpu().numpy()]
-            return labels
+                    best[piece.within(box)], winners = (each.cpu() for each in scores.softmax(0).max(0))
+                    labels[piece.within(box)] = ids[winners.numpy()]
+            with one_core():
+                return Answers(labels, functional.avg_pool2d(best[None], PIXELS_PER_CELL)[0].numpy())
 
         return segment
 

@@ -17,18 +17,22 @@ from ..annotations.marks import Mark, Painting
 from ..block_mask import BlockMask
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
 from ..geometry import Block, Box, shape_at
-from ..mask import NO_TISSUE
+from ..mask import NO_TISSUE, in_255ths
 from ..model import Model
 from ..progress import Progress, Steps, drain
-from ..project import MarkedSlide, Project
+from ..project import MarkedSlide
+from ..prototypes.classifier import Answers
 from ..prototypes.supports import spread_out
-from ..settings import PIXELS_PER_CELL, Settings
+from ..settings import PIXELS_PER_CELL
 from ..slide import Slide, open_slide
 from ..workspace import Workspace
 from .method import Method
 
-Segment = Callable[[Block, Callable[[], None]], np.ndarray]
-"""A class id for each pixel of a block. It calls the second argument now and then, to be cancelled."""
+Segment = Callable[[Block, Callable[[], None]], Answers]
+"""A class id for each pixel of a block, and a confidence for each cell.
+
+It calls the second argument now and then, to be cancelled.
+"""
 
 PATCHES_PER_CLASS = 100
 FIRST_DRAWING_S = 0.4
@@ -68,7 +72,12 @@ class PixelMethod(Method):
                 labels = painting.rasterise(cells.scale(PIXELS_PER_CELL), grid.pixel_downsample)
                 if block in on_tissue:
                     unmarked = (labels == NO_TISSUE) & tissue.pixels(slide, cells)
-                    np.copyto(labels, segment(block, checkpoint), where=unmarked)
+                    answers, middle = (
+                        segment(block, checkpoint),
+                        slice(PIXELS_PER_CELL // 2, None, PIXELS_PER_CELL),
+                    )
+                    np.copyto(labels, answers.class_ids, where=unmarked)
+                    mask.confidence[cells.slices] = in_255ths(answers.confidence) * unmarked[middle, middle]
                 mask.write(block, labels)
 
         if region:
@@ -91,25 +100,9 @@ class PixelMethod(Method):
             cancelled.set()
         return mask
 
-    def fit_patches(
-        self,
-        patches: Mapping[TissueClass, Sequence[Path]],
-        mpp: float | None,
-        settings: Settings,
-        workspace: Workspace,
-    ) -> Steps[Model]:
-        """Each patch is a small slide that is marked all over."""
-        slides = []
-        for tissue_class, paths in patches.items():
-            for index in spread_out(len(paths), PATCHES_PER_CLASS):
-                slide = open_slide(paths[index], mpp)
-                mark = Mark(tissue_class.id, shapely.box(0, 0, *slide.shape[::-1]))
-                slides.append(MarkedSlide(slide.path, slide.fingerprint, mpp, (mark,)))
-        return (yield from self.fit(Project(tuple(patches), tuple(slides), settings), workspace))
-
     def classify_patches(
         self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    ) -> Steps[Answers]:
         """The class that covers most of a patch, and its share as the confidence."""
         counts = np.zeros((len(paths), 256))
         for index, path in enumerate(paths):
@@ -120,6 +113,20 @@ class PixelMethod(Method):
             for block in np.ndindex(slide.grid.block_shape):
                 box = slide.grid.cells_of(block).scale(PIXELS_PER_CELL)
                 counts[index] += np.bincount(
-                    segment(block, lambda: None)[box.clip(extent).within(box)].ravel(), minlength=256
+                    segment(block, lambda: None).class_ids[box.clip(extent).within(box)].ravel(),
+                    minlength=256,
                 )
-        return counts.argmax(1), counts.max(1) / counts.sum(1)
+        return Answers(counts.argmax(1), counts.max(1) / counts.sum(1))
+
+
+def patches_as_slides(
+    patches: Mapping[TissueClass, Sequence[Path]], mpp: float | None
+) -> tuple[MarkedSlide, ...]:
+    """Each is a small slide that is marked all over."""
+    slides = []
+    for tissue_class, paths in patches.items():
+        for index in spread_out(len(paths), PATCHES_PER_CLASS):
+            slide = open_slide(paths[index], mpp)
+            mark = Mark(tissue_class.id, shapely.box(0, 0, *slide.shape[::-1]))
+            slides.append(MarkedSlide(slide.path, slide.fingerprint, mpp, (mark,)))
+    return tuple(slides)

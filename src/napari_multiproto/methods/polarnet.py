@@ -1,30 +1,37 @@
 """The default pixel method."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import islice
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import shapely
 
-from ..annotations.classes import require_two_classes
+from ..annotations.classes import TissueClass
 from ..annotations.raster import Region
+from ..embedding.embedder import Embedder
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
-from ..errors import TooFewClassesError
 from ..geometry import Block, Box
-from ..model import Model
+from ..model import Model, Profile
 from ..polarnet.head import feature_scales, fit_head
 from ..polarnet.segmenter import Segmenter
-from ..polarnet.sites import SiteFeatures
-from ..polarnet.supports import RegionSample, sample_block, sites_under
-from ..progress import Progress, Steps
+from ..polarnet.sites import SITES_PER_CELL, SiteFeatures
+from ..polarnet.supports import RegionSample, pooled_vectors, sample_block, sites_under
+from ..progress import Progress, Steps, drain
 from ..project import Project
-from ..prototypes.fitting import ClassSummary, Prototypes, load_k_means, support_arrays
-from ..prototypes.supports import sample_evenly
+from ..prototypes.classifier import Classifier
+from ..prototypes.fitting import Summaries, fit_metric, load_k_means, pooled_context
+from ..prototypes.novelty import fit_novelty
+from ..prototypes.supports import sample_evenly, share_evenly
 from ..settings import BLOCK_CELLS, SITE_SUPPORTS_PER_CLASS, Settings
-from ..slide import Slide
+from ..slide import Slide, open_slide
+from ..threads import one_core
 from ..workspace import Workspace
-from .pixels import PixelMethod, Segment
+from .few_shot import Examples, FewShot, Marked, evidence_of
+from .pixels import PixelMethod, Segment, patches_as_slides
 
 PREVIEW_ABOVE_REGIONS = 4
 KEPT_BLOCKS = 100  # a view with more than this many is too wide to keep in memory
@@ -32,9 +39,79 @@ KEPT_BLOCKS = 100  # a view with more than this many is too wide to keep in memo
 Samples = WeakKeyDictionary[Region, list[RegionSample]]
 
 
-class PolarNet(PixelMethod):
-    def fit(self, project: Project, workspace: Workspace) -> Steps[Model]:
-        return (yield from self._fit(project, workspace, frozenset()))
+class PolarNet(PixelMethod, FewShot):
+    survey_blocks = 16
+
+    def examples(
+        self, marked: Marked, settings: Settings, workspace: Workspace, slot: Hashable
+    ) -> Steps[dict[int, Examples]]:
+        """Warm after a stroke: only its own region is sampled."""
+        samples: dict[int, dict[str, list[RegionSample]]] = {}
+        evidence: dict[int, float] = {}
+        for entry, regions in marked:
+            features, known = yield from _samples(workspace.slide(entry), settings, workspace)
+            yield from _sample([each for each in regions if each not in known], features, known)
+            for class_id in {each.class_id for each in regions if known[each]}:
+                own = [each for each in regions if each.class_id == class_id and known[each]]
+                samples.setdefault(class_id, {})[entry.fingerprint] = [
+                    part for each in own for part in known[each]
+                ]
+                evidence[class_id] = evidence.get(class_id, 0) + evidence_of(own, features.slide)
+        return {
+            class_id: workspace.keep(
+                ("sites", slot, class_id),
+                tuple(part for parts in slides.values() for part in parts),
+                partial(_joined, slides, evidence[class_id]),
+            )
+            for class_id, slides in sorted(samples.items())
+        }
+
+    def vectors_at(
+        self, slide: Slide, cells: np.ndarray, settings: Settings, workspace: Workspace
+    ) -> Steps[np.ndarray]:
+        features = yield from _site_features(slide, settings, workspace)
+        blocks, block_of_cell = slide.grid.blocks_of(cells)
+        rows, columns = np.array(np.divmod(cells, slide.grid.shape[1])) * SITES_PER_CELL + SITES_PER_CELL // 2
+        found: dict[Block, np.ndarray] = {}
+
+        def pool(batch: Sequence[Block]) -> None:
+            chosen = block_of_cell == blocks.index(batch[0])
+            with one_core():
+                found[batch[0]] = pooled_vectors(features, batch[0], rows[chosen], columns[chosen])
+
+        for _ in BlockWork(pool, 1).run(blocks, lambda block: False):
+            yield Progress("Looking at the slide", len(found), len(blocks))
+        return np.vstack([found[block] for block in blocks])[
+            np.argsort(np.argsort(block_of_cell, kind="stable"))
+        ]
+
+    def patch_summaries(
+        self,
+        patches: Mapping[TissueClass, Sequence[Path]],
+        mpp: float | None,
+        settings: Settings,
+        workspace: Workspace,
+    ) -> Steps[Summaries]:
+        marked = [(each, each.painting.regions) for each in patches_as_slides(patches, mpp)]
+        examples = yield from self.examples(marked, settings, workspace, "patches")
+        return {class_id: each.summary(settings.k) for class_id, each in examples.items()}
+
+    def patch_vectors(
+        self, paths: Sequence[Path], mpp: float | None, settings: Settings, workspace: Workspace
+    ) -> Steps[np.ndarray]:
+        """Of each patch's middle."""
+        vectors: list[np.ndarray] = []
+        for path in paths:
+            yield Progress("Embedding patches", len(vectors), len(paths))
+            slide = open_slide(path, mpp)
+            middle = np.array([slide.grid.cell_at(slide.shape[1] / 2, slide.shape[0] / 2)])
+            vectors.append(drain(self.vectors_at(slide, middle, settings, Workspace(workspace.device))))
+        return np.vstack(vectors)
+
+    def train(self, classes: Summaries, embedder: Embedder) -> Profile:
+        metric = fit_metric(classes, feature_scales(classes, embedder.stage_widths))
+        head, history = fit_head(classes, metric)
+        return Classifier(head, metric, fit_novelty(classes)).arrays() | {"history": history}
 
     def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
         """With many strokes still to embed, segment the view from the one of each class that is nearest."""
@@ -49,40 +126,21 @@ class PolarNet(PixelMethod):
             if region.class_id in sampled_classes:
                 postponed.add(region)
             sampled_classes.add(region.class_id)
-        if len(postponed) > PREVIEW_ABOVE_REGIONS:
-            try:
-                rough = yield from self._fit(project, workspace, postponed)
-            except TooFewClassesError:  # a class's nearest stroke is off the slide
-                return
+        if len(postponed) <= PREVIEW_ABOVE_REGIONS:
+            return
+        marked = [
+            (entry, [each for each in entry.painting.regions if each not in postponed])
+            for entry in project.slides
+        ]
+        settings = replace(project.settings, unsure=0)  # so few supports would make tissue flash up as Unsure
+        examples = yield from self.examples(
+            [each for each in marked if each[1]], settings, workspace, "preview"
+        )
+        if len(examples) > 1:  # a class's nearest stroke may be off the slide
+            summaries = {class_id: each.summary(settings.k) for class_id, each in examples.items()}
+            rough = yield from self.model(project.classes, summaries, settings, workspace)
             near = Box.of_tile(int(middle.y), int(middle.x), 1, 1).grow(2 * BLOCK_CELLS * slide.grid.cell_px)
             yield from self.label(rough, slide, painting, workspace, focus, view.clip(near))
-
-    def _fit(self, project: Project, workspace: Workspace, postponed: Set[Region]) -> Steps[Model]:
-        """Warm after a stroke: only its own region is sampled, and only its class clustered."""
-        settings, samples = project.settings, dict[int, list[RegionSample]]()
-        for entry in (each for each in project.slides if each.painting.regions):
-            features, known = yield from _samples(workspace.slide(entry), settings, workspace)
-            regions = [each for each in entry.painting.regions if each not in postponed]
-            yield from _sample([each for each in regions if each not in known], features, known)
-            for region in regions:
-                if known[region]:
-                    samples.setdefault(region.class_id, []).extend(known[region])
-        classes = tuple(each for each in project.classes if each.id in samples)
-        require_two_classes(classes)
-        yield Progress("Fitting PolarNet")
-        summaries = {}
-        for class_id, parts in sorted(samples.items()):
-            slot, inputs = ("site summary", class_id), (settings.k, *parts)
-            if not (summary := workspace.kept(slot, inputs)):
-                chosen = sample_evenly([each.supports for each in parts], SITE_SUPPORTS_PER_CLASS)
-                summary = workspace.put(slot, inputs, ClassSummary.of(chosen, settings.k))
-            summaries[class_id] = summary
-        context = np.mean(
-            [np.mean([each.context for each in samples[class_id]], 0) for class_id in summaries], 0
-        )
-        head, history = fit_head(summaries, feature_scales(context, features.embedder.stage_widths))
-        arrays = head.arrays() | support_arrays(summaries) | {"history": history}
-        return Model(classes, settings, features.embedder.weights.sha256, arrays)
 
     def segmenter(
         self, model: Model, slide: Slide, workspace: Workspace, focus: Focus | None
@@ -92,7 +150,9 @@ class PolarNet(PixelMethod):
             return bool(focus and view.area <= KEPT_BLOCKS and view.holds(*block))
 
         features = yield from _site_features(slide, model.settings, workspace)
-        return Segmenter(features, Prototypes.from_arrays(model.arrays), in_view)
+        return Segmenter(
+            features, (yield from self.classifier(model, workspace)), model.settings.unsure, in_view
+        )
 
     def prepare(
         self, settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None
@@ -119,6 +179,19 @@ def _site_features(slide: Slide, settings: Settings, workspace: Workspace) -> St
 def _samples(slide: Slide, settings: Settings, workspace: Workspace) -> Steps[tuple[SiteFeatures, Samples]]:
     features = yield from _site_features(slide, settings, workspace)
     return features, workspace.keep(("samples", slide.fingerprint), features, Samples)
+
+
+def _joined(slides: Mapping[str, Sequence[RegionSample]], evidence: float) -> Examples:
+    """A class's budget is shared evenly between the slides, and on each between its samples."""
+    sizes = [sum(len(part.supports) for part in parts) for parts in slides.values()]
+    shares = list(zip(slides.values(), share_evenly(sizes, SITE_SUPPORTS_PER_CLASS), strict=True))
+    return Examples(
+        np.vstack([sample_evenly([part.supports for part in parts], budget) for parts, budget in shares]),
+        np.repeat(list(slides), [budget for _, budget in shares]),
+        np.vstack([sample_evenly([part.places for part in parts], budget) for parts, budget in shares]),
+        evidence,
+        pooled_context([part.context for parts in slides.values() for part in parts]),
+    )
 
 
 def _sample(regions: list[Region], features: SiteFeatures, known: Samples) -> Steps[None]:

@@ -1,40 +1,61 @@
 """Tile classes from k-means prototypes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
 
-from ..annotations.classes import TissueClass, require_two_classes
+from ..annotations.classes import TissueClass
 from ..annotations.marks import Painting
+from ..annotations.raster import Region
 from ..embedding.embedder import Embedder
 from ..embedding.features import SlideFeatures
 from ..embedding.patches import embed_patches
 from ..embedding.scheduling import Focus, blocks_in_view, in_view_first
 from ..geometry import Block, Box
-from ..mask import NO_TISSUE, PENDING, ArrayMask
-from ..model import Model
+from ..mask import NO_TISSUE, PENDING, ArrayMask, in_255ths
+from ..model import Model, Profile
 from ..progress import Progress, Steps
 from ..project import Project
-from ..prototypes.fitting import ClassSummary, Prototypes, fit_prototypes, load_k_means, support_arrays
+from ..prototypes.classifier import Answers, Classifier
+from ..prototypes.fitting import ClassSummary, Summaries, fit_metric, fit_prototypes, load_k_means
+from ..prototypes.novelty import fit_novelty
 from ..prototypes.supports import choose_supports, share_evenly, spread_out
 from ..prototypes.tiles import TileLabeller, TileWindows
 from ..settings import SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
 from ..workspace import Workspace
-from .method import Method
+from .few_shot import Examples, FewShot, Marked, evidence_of
 
 PREVIEW_BLOCKS = 2  # for each class
 LABEL_BATCH_BLOCKS = 96
+LABEL_CHUNK_BLOCKS = 12  # stays in a core's cache
 
+Regions = dict[int, dict[SlideFeatures, list[Region]]]
 Supports = dict[int, dict[SlideFeatures, np.ndarray]]
 """For each class id and slide, the flat indices of the cells at the centres of its support tiles."""
 
 
-class Tiles(Method):
-    def fit(self, project: Project, workspace: Workspace) -> Steps[Model]:
-        return (yield from _fit(project, (yield from _supports(project, workspace)), workspace))
+class Tiles(FewShot):
+    survey_blocks = 64
+
+    def examples(
+        self, marked: Marked, settings: Settings, workspace: Workspace, slot: Hashable
+    ) -> Steps[dict[int, Examples]]:
+        regions = yield from _regions(marked, settings, workspace)
+        return (yield from _examples(regions, _supports(regions), settings, workspace, slot))
+
+    def vectors_at(
+        self, slide: Slide, cells: np.ndarray, settings: Settings, workspace: Workspace
+    ) -> Steps[np.ndarray]:
+        features = yield from workspace.features(slide, settings.embedder)
+        return (yield from _tile_vectors(features, cells, settings, "Looking at the slide"))
+
+    def train(self, classes: Summaries, embedder: Embedder) -> Profile:
+        metric = fit_metric(classes)
+        return Classifier(fit_prototypes(classes, metric), metric, fit_novelty(classes)).arrays()
 
     def label(
         self,
@@ -50,17 +71,25 @@ class Tiles(Method):
         if region:
             wanted = features.grid.blocks_under(region).grow(1)
             blocks = [block for block in blocks if wanted.holds(*block)]
-        return (yield from _label(model, features, blocks, painting, focus))
+        labeller = TileLabeller(features, (yield from self.classifier(model, workspace)), model.settings)
+        return (yield from _label(labeller, features, blocks, painting, focus))
 
     def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
         """Long strokes on a cold slide would take a while to embed, so start from a few of their blocks."""
-        features = yield from workspace.features(slide, project.settings.embedder)
-        if not features.is_all_embedded and (
-            sample := _quick_sample((yield from _supports(project, workspace)))
-        ):
-            rough = yield from _fit(project, sample, workspace)
+        settings = project.settings
+        features = yield from workspace.features(slide, settings.embedder)
+        if features.is_all_embedded:
+            return
+        marked = [(each, each.painting.regions) for each in project.slides if each.painting.regions]
+        regions = yield from _regions(marked, settings, workspace)
+        if len(regions) > 1 and (sample := _quick_sample(_supports(regions))):
+            examples = yield from _examples(regions, sample, settings, workspace, "preview")
+            summaries = {class_id: each.summary(settings.k) for class_id, each in examples.items()}
+            rough = Classifier.from_arrays(self.train(summaries, features.embedder))
+            # So few supports would make tissue flash up as Unsure.
+            labeller = TileLabeller(features, rough, replace(settings, unsure=0))
             ready = [block for block in features.tissue_blocks if features.in_memory(block)]
-            yield from _label(rough, features, ready, project.entry(slide).painting, focus)
+            yield from _label(labeller, features, ready, project.entry(slide).painting, focus)
 
     def prepare(
         self, settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None
@@ -72,13 +101,13 @@ class Tiles(Method):
             done += len(blocks)
             yield Progress("Embedding the slide", done, len(features.tissue_blocks))
 
-    def fit_patches(
+    def patch_summaries(
         self,
         patches: Mapping[TissueClass, Sequence[Path]],
         mpp: float | None,
         settings: Settings,
         workspace: Workspace,
-    ) -> Steps[Model]:
+    ) -> Steps[Summaries]:
         embedder = yield from workspace.embedder(settings.embedder)
         summaries = {}
         for tissue_class, paths in patches.items():
@@ -86,30 +115,42 @@ class Tiles(Method):
             # Tissue has no up: where supports are few, turned copies teach the metric so.
             turns = min(SUPPORTS_PER_CLASS // len(chosen), 4)
             vectors = yield from embed_patches(chosen, mpp, embedder, turns)
-            summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k)
-        return _model(tuple(patches), summaries, settings, embedder)
+            summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k, len(chosen))
+        return dict(sorted(summaries.items()))
+
+    def patch_vectors(
+        self, paths: Sequence[Path], mpp: float | None, settings: Settings, workspace: Workspace
+    ) -> Steps[np.ndarray]:
+        embedder = yield from workspace.embedder(settings.embedder)
+        return (yield from embed_patches(paths, mpp, embedder))[:, 0]
 
     def classify_patches(
         self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
-    ) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        embedder = yield from workspace.embedder(model.settings.embedder)
-        vectors = yield from embed_patches(paths, mpp, embedder)
-        return Prototypes.from_arrays(model.arrays).classify(vectors[:, 0])
+    ) -> Steps[Answers]:
+        vectors = yield from self.patch_vectors(paths, mpp, model.settings, workspace)
+        return (yield from self.classifier(model, workspace)).classify(vectors, model.settings.unsure)
 
 
 def _label(
-    model: Model, features: SlideFeatures, blocks: list[Block], painting: Painting, focus: Focus | None
+    labeller: TileLabeller,
+    features: SlideFeatures,
+    blocks: list[Block],
+    painting: Painting,
+    focus: Focus | None,
 ) -> Steps[ArrayMask]:
     """Label the cells of some blocks, those already in memory first."""
-    grid = features.grid
-    labeller = TileLabeller(features, Prototypes.from_arrays(model.arrays), model.settings.tile_um)
+    grid, confidence = features.grid, np.zeros(features.grid.shape, np.uint8)
     painted = painting.rasterise(Box.of_shape(grid.shape), grid.cell_px)
-    mask = ArrayMask(np.where(features.tissue & (painted == NO_TISSUE), PENDING, painted), grid.cell_px)
+    is_open = features.tissue & (painted == NO_TISSUE)
+    mask = ArrayMask(np.where(is_open, PENDING, painted), grid.cell_px, confidence)
 
     def write(batch: list[Block]) -> None:
-        for block, labels in zip(batch, labeller.label(batch), strict=True):
-            place = grid.cells_of(block).slices
-            np.copyto(mask.labels[place], labels, where=painted[place] == NO_TISSUE)
+        for start in range(0, len(batch), LABEL_CHUNK_BLOCKS):
+            chunk = batch[start : start + LABEL_CHUNK_BLOCKS]
+            for block, answers in zip(chunk, labeller.label(chunk), strict=True):
+                place = grid.cells_of(block).slices
+                np.copyto(confidence[place], in_255ths(answers.confidence), where=is_open[place])
+                np.copyto(mask.labels[place], answers.class_ids, where=is_open[place])
 
     total = len(blocks)
     ready = {block for block in blocks if features.in_memory(block)}
@@ -137,22 +178,29 @@ def _with_neighbours(blocks: list[Block]) -> set[Block]:
     }
 
 
-def _supports(project: Project, workspace: Workspace) -> Steps[Supports]:
+def _regions(marked: Marked, settings: Settings, workspace: Workspace) -> Steps[Regions]:
+    """Those that lie on their slide."""
+    regions: Regions = {}
+    for entry, counted in marked:
+        features = yield from workspace.features(workspace.slide(entry), settings.embedder)
+        for region in (each for each in counted if len(_cells(each, features))):
+            regions.setdefault(region.class_id, {}).setdefault(features, []).append(region)
+    return dict(sorted(regions.items()))
+
+
+def _cells(region: Region, features: SlideFeatures) -> np.ndarray:
+    return region.pixels(Box.of_shape(features.grid.shape), features.grid.cell_px)
+
+
+def _supports(regions: Regions) -> Supports:
     """Each class's budget is shared evenly between the slides, and on each between its marks."""
-    groups: dict[int, dict[SlideFeatures, list[np.ndarray]]] = {}
-    for entry in (each for each in project.slides if each.painting.regions):
-        features = yield from workspace.features(workspace.slide(entry), project.settings.embedder)
-        everywhere = Box.of_shape(features.grid.shape)
-        for region in entry.painting.regions:
-            if len(cells := region.pixels(everywhere, features.grid.cell_px)):
-                groups.setdefault(region.class_id, {}).setdefault(features, []).append(cells)
-    require_two_classes([each for each in project.classes if each.id in groups])
     supports: Supports = {}
-    for class_id, slides in sorted(groups.items()):
-        budgets = share_evenly([sum(map(len, regions)) for regions in slides.values()], SUPPORTS_PER_CLASS)
+    for class_id, slides in regions.items():
+        groups = {features: [_cells(each, features) for each in marks] for features, marks in slides.items()}
+        budgets = share_evenly([sum(map(len, cells)) for cells in groups.values()], SUPPORTS_PER_CLASS)
         supports[class_id] = {
-            features: choose_supports(regions, budget)
-            for (features, regions), budget in zip(slides.items(), budgets, strict=True)
+            features: choose_supports(cells, budget)
+            for (features, cells), budget in zip(groups.items(), budgets, strict=True)
             if budget
         }
     return supports
@@ -172,33 +220,36 @@ def _quick_sample(supports: Supports) -> Supports | None:
     return sample if skipped > 4 * PREVIEW_BLOCKS else None
 
 
-def _fit(project: Project, supports: Supports, workspace: Workspace) -> Steps[Model]:
-    settings, summaries = project.settings, {}
+def _examples(
+    regions: Regions, supports: Supports, settings: Settings, workspace: Workspace, slot: Hashable
+) -> Steps[dict[int, Examples]]:
+    examples = {}
     for class_id, slides in supports.items():
-        slot, inputs = (
-            ("summary", class_id),
-            (settings, *((each.key, cells.tobytes()) for each, cells in slides.items())),
-        )
-        if not (summary := workspace.kept(slot, inputs)):
+        evidence = sum(evidence_of(regions[class_id][each], each.slide) for each in slides)
+        keys = [(each.key, settings.tile_um, cells.tobytes()) for each, cells in slides.items()]
+        if not (rows := workspace.kept(("tiles", slot, class_id), (evidence, *keys))):
             vectors = []
-            for features, cells in slides.items():
-                windows = TileWindows(features, cells, settings.tile_um)
-                needed, done = windows.blocks, 0
-                for batch in features.load(needed):
-                    done += len(batch)
-                    yield Progress("Embedding the strokes", done, len(needed))
-                vectors.append(windows.vectors())
-            summary = workspace.put(slot, inputs, ClassSummary.of(np.vstack(vectors), settings.k))
-        summaries[class_id] = summary
-    classes = tuple(each for each in project.classes if each.id in summaries)
-    return _model(classes, summaries, settings, (yield from workspace.embedder(settings.embedder)))
+            for key, (features, cells) in zip(keys, slides.items(), strict=True):
+                # Kept by slide too, since the other slides' embeddings may have left memory.
+                place = "tiles", slot, class_id, features.slide.fingerprint
+                if (part := workspace.kept(place, key)) is None:
+                    part = yield from _tile_vectors(features, cells, settings, "Embedding the strokes")
+                vectors.append(workspace.put(place, key, part))
+            rows = Examples(
+                np.vstack(vectors),
+                np.repeat([each.slide.fingerprint for each in slides], [*map(len, vectors)]),
+                np.vstack([each.grid.centres(cells) for each, cells in slides.items()]),
+                evidence,
+            )
+        examples[class_id] = workspace.put(("tiles", slot, class_id), (evidence, *keys), rows)
+    return examples
 
 
-def _model(
-    classes: tuple[TissueClass, ...],
-    summaries: dict[int, ClassSummary],
-    settings: Settings,
-    embedder: Embedder,
-) -> Model:
-    prototypes = fit_prototypes(summaries)
-    return Model(classes, settings, embedder.weights.sha256, prototypes.arrays() | support_arrays(summaries))
+def _tile_vectors(
+    features: SlideFeatures, cells: np.ndarray, settings: Settings, stage: str
+) -> Steps[np.ndarray]:
+    windows, done = TileWindows(features, cells, settings.tile_um), 0
+    for batch in features.load(windows.blocks):
+        done += len(batch)
+        yield Progress(stage, done, len(windows.blocks))
+    return windows.vectors().astype(np.float32)

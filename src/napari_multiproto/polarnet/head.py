@@ -1,12 +1,13 @@
 """The 1 x 1 convolution of the default PolarNet. It starts as the prototypes, and is then trained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ..prototypes.fitting import ClassSummary, Prototypes, fit_prototypes
+from ..prototypes.classifier import by_class, soft_class_scores
+from ..prototypes.fitting import Metric, Prototypes, Summaries, fit_prototypes, pooled_context
 from ..threads import one_core
 from .sites import COLOUR_FEATURES
 
@@ -15,35 +16,30 @@ CLASS_GAP = 3.0  # the score by which a class's mean beats the other classes, be
 STEPS, PULL_TO_PROTOTYPES = 10, 1e-3
 
 
-def feature_scales(context: np.ndarray, stage_widths: Sequence[int]) -> np.ndarray:
+def feature_scales(classes: Summaries, stage_widths: Sequence[int]) -> np.ndarray:
     """Z-scores, but with each stage weighing the same: the deepest has the most and coarsest features."""
-    deviations = np.sqrt(np.maximum(context[1] - context[0] ** 2, 0))
+    deviations = np.sqrt(pooled_context([each.context for each in classes.values()])[1])
     *stages, colour = np.split(deviations, np.cumsum(stage_widths))
     scales = [(each + 0.1 * each.mean() + 1e-4) * np.sqrt(len(each)) for each in stages]
     scales.append((colour + 0.3 * colour.mean() + 1e-4) * np.sqrt(COLOUR_FEATURES) / COLOUR_WEIGHT**0.5)
-    return np.concatenate(scales) / np.float32(np.sqrt(len(deviations) / len(scales)))
+    return (np.concatenate(scales) / np.sqrt(len(deviations) / len(scales))).astype(np.float32)
 
 
-def class_scores(scores: torch.Tensor, class_ids: np.ndarray) -> torch.Tensor:
-    """From a score for each prototype along axis 0 to one for each class: a soft maximum."""
-    return torch.stack([each.logsumexp(0) - np.log(len(each)) for each in _by_class(scores, class_ids)])
-
-
-def fit_head(classes: Mapping[int, ClassSummary], scales: np.ndarray) -> tuple[Prototypes, np.ndarray]:
-    """The head, and its loss and balanced accuracy at each step. `classes` is sorted by id."""
-    start = fit_prototypes(classes, scales.astype(np.float32))
+def fit_head(classes: Summaries, metric: Metric) -> tuple[Prototypes, np.ndarray]:
+    """The head, and its loss and balanced accuracy at each step."""
+    start = fit_prototypes(classes, metric)
     with one_core():
         weights, offsets = torch.from_numpy(start.weights), torch.from_numpy(start.offsets)
         means = torch.from_numpy(np.stack([each.mean for each in classes.values()]))
         at_means = torch.stack(
-            [each.amax(0) for each in _by_class(torch.addmm(offsets, means, weights).T, start.class_ids)]
+            [each.amax(0) for each in by_class(torch.addmm(offsets, means, weights).T, start.class_ids)]
         )
         gap = (at_means.diag() - at_means).sum() / (len(means) * (len(means) - 1))
         weights, offsets = (each * CLASS_GAP / gap.clamp_min(1e-6) for each in (weights, offsets))
 
         supports = torch.from_numpy(np.vstack([each.supports for each in classes.values()])).float()
         counts = torch.tensor([len(each.supports) for each in classes.values()])
-        centre, scale = means.mean(0), torch.from_numpy(scales).float()
+        centre, scale = means.mean(0), torch.from_numpy(metric.spread)
         scale = scale * ((supports - centre) / scale).norm(dim=1).mean().clamp_min(1e-6)
         inputs = functional.pad((supports - centre) / scale, (0, 1), value=1.0)
         change, history = _train(torch.addmm(offsets, supports, weights), inputs, counts, start.class_ids)
@@ -52,10 +48,6 @@ def fit_head(classes: Mapping[int, ClassSummary], scales: np.ndarray) -> tuple[P
             start.class_ids, (weights + learned).numpy(), (offsets + change[-1] - centre @ learned).numpy()
         )
     return head, history
-
-
-def _by_class(scores: torch.Tensor, class_ids: np.ndarray) -> Sequence[torch.Tensor]:
-    return scores.split(np.unique(class_ids, return_counts=True)[1].tolist())
 
 
 def _train(
@@ -71,7 +63,7 @@ def _train(
 
     def loss() -> torch.Tensor:
         optimiser.zero_grad()
-        scores = class_scores(torch.addmm(first_scores, inputs, change).T, class_ids).T
+        scores = soft_class_scores(torch.addmm(first_scores, inputs, change).T, class_ids).T
         error = functional.cross_entropy(scores, targets, reduction="none") @ share
         history.append((error.item(), share[scores.argmax(1) == targets].sum().item()))
         total = error + PULL_TO_PROTOTYPES * change.square().sum()

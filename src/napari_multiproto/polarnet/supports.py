@@ -21,7 +21,8 @@ CONTEXT_SITES = 144  # in each of them
 @dataclass(frozen=True, eq=False)
 class RegionSample:
     supports: np.ndarray  # float16 (sites, features)
-    context: np.ndarray  # the mean and the mean square of each feature nearby
+    places: np.ndarray  # level-0 (x, y) of each
+    context: np.ndarray  # the mean and the variance of each feature nearby
 
 
 def sites_under(region: Region, features: SiteFeatures) -> dict[Block, tuple[np.ndarray, np.ndarray]]:
@@ -59,8 +60,9 @@ def sample_block(features: SiteFeatures, block: Block, rows: np.ndarray, columns
     with one_core():
         pooled = pooled_vectors(features, block, np.append(rows, lattice[0]), np.append(columns, lattice[1]))
     context = pooled[len(rows) :]
+    places = (np.column_stack([columns, rows]) + 0.5) * features.grid.cell_px / SITES_PER_CELL
     return RegionSample(
-        pooled[: len(rows)].astype(np.float16), np.stack([context.mean(0), (context**2).mean(0)])
+        pooled[: len(rows)].astype(np.float16), places, np.stack([context.mean(0), context.var(0)])
     )
 
 

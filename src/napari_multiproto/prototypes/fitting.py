@@ -1,12 +1,11 @@
 """Prototypes from supports: k-means in each class, and a metric that they all share."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import special
 
 from ..settings import COVARIANCE_SHRINKAGE, MIN_CLUSTER_SUPPORTS, SEED
 from ..threads import one_core
@@ -20,20 +19,36 @@ class ClassSummary:
     mean: np.ndarray
     covariance: np.ndarray
     centres: np.ndarray
+    shares: np.ndarray  # of the supports, for each centre
+    evidence: float  # how many independent patches the supports are worth
+    context: np.ndarray  # the mean and the variance of each feature in and around the supports
 
     @classmethod
-    def of(cls, supports: np.ndarray, k: int) -> "ClassSummary":
+    def of(
+        cls, supports: np.ndarray, k: int, evidence: float | None = None, context: np.ndarray | None = None
+    ) -> "ClassSummary":
         supports = np.asarray(supports, np.float32)
         mean = supports.mean(0)
         centred = torch.from_numpy(supports - mean)
         with one_core():  # and torch, since numpy's idle BLAS threads would spin while the viewer draws
             covariance = (centred.T @ centred / len(supports)).numpy()
-            stored = torch.from_numpy(supports).half().numpy()
-            return cls(stored, mean, covariance, cluster_centres(supports, k))
+            stored, cluster = torch.from_numpy(supports).half().numpy(), clusters(supports, k)
+        centres = np.stack([supports[cluster == each].mean(0) for each in range(cluster.max() + 1)])
+        if context is None:
+            context = np.stack([mean, np.diag(covariance)])
+        shares = np.bincount(cluster) / len(cluster)
+        return cls(stored, mean, covariance, centres, shares, evidence or len(supports), context)
 
 
-def support_arrays(classes: Mapping[int, ClassSummary]) -> dict[str, np.ndarray]:
-    return {f"supports.{class_id}": each.supports for class_id, each in classes.items()}
+Summaries = Mapping[int, ClassSummary]
+"""By class id, in rising order."""
+
+
+def pooled_context(contexts: Sequence[np.ndarray], weights: np.ndarray | None = None) -> np.ndarray:
+    """The mean and variance of a mixture, from those of its parts."""
+    means, variances = np.swapaxes(contexts, 0, 1)
+    mean = np.average(means, 0, weights)
+    return np.stack([mean, np.average(variances + (means - mean) ** 2, 0, weights)]).astype(np.float32)
 
 
 def load_k_means() -> None:
@@ -41,19 +56,18 @@ def load_k_means() -> None:
     import sklearn.cluster  # noqa: F401
 
 
-def cluster_centres(supports: np.ndarray, k: int) -> np.ndarray:
-    """Up to `k` centres. One or two odd supports don't get a prototype to themselves."""
+def clusters(supports: np.ndarray, k: int) -> np.ndarray:
+    """Each support's cluster, of up to `k`. One or two odd supports don't get a prototype to themselves."""
+    k = min(k, len(supports) // MIN_CLUSTER_SUPPORTS)
+    if k <= 1:
+        return np.zeros(len(supports), int)
     from sklearn.cluster import KMeans  # slow to import, and predicting never needs it
     from sklearn.exceptions import ConvergenceWarning
 
-    k = min(k, len(supports) // MIN_CLUSTER_SUPPORTS)
-    if k <= 1:
-        return supports.mean(0, keepdims=True)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical supports
         distances = KMeans(k, n_init=1, random_state=SEED).fit_transform(supports)
     kept = np.bincount(distances.argmin(1), minlength=k) >= MIN_CLUSTER_SUPPORTS
-    nearest = distances[:, kept].argmin(1)
-    return np.stack([supports[nearest == cluster].mean(0) for cluster in np.unique(nearest)])
+    return np.unique(distances[:, kept].argmin(1), return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,33 +78,32 @@ class Prototypes:
     over a tile in place of its vectors, which are twenty times as long.
     """
 
-    class_ids: np.ndarray  # (prototypes,)
+    class_ids: np.ndarray  # (prototypes,), in rising order
     weights: np.ndarray  # (features, prototypes)
     offsets: np.ndarray  # (prototypes,)
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {f"prototypes.{name}": array for name, array in vars(self).items()}
 
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Prototypes":
-        return cls(*(arrays[f"prototypes.{each.name}"] for each in fields(cls)))
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """Whitened distances. Every class counts the same in them, however much of it is brushed."""
 
-    def classify(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each vector's class id, and a confidence between 1 / classes and 1."""
-        scores = vectors @ self.weights + self.offsets
-        ids = np.unique(self.class_ids)
-        best = np.stack([scores[:, self.class_ids == each].max(1) for each in ids], 1)
-        # A squared distance sums one noisy term a feature, so it spreads with their root.
-        temperature = 1.5 * np.sqrt(len(self.weights))
-        return ids[best.argmax(1)], special.softmax(best / temperature, axis=1).max(1)
+    origin: np.ndarray
+    spread: np.ndarray
+    factor: np.ndarray  # Cholesky's, of the covariance within classes in units of `spread`
+    centres: np.ndarray  # the prototypes, as (prototypes, features)
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """Coordinates in which the metric is Euclid's."""
+        scaled = torch.from_numpy(((vectors - self.origin) / self.spread).astype(np.float32))
+        with one_core():
+            return torch.linalg.solve_triangular(torch.tensor(self.factor), scaled.T, upper=False).T.numpy()
 
 
-def fit_prototypes(classes: Mapping[int, ClassSummary], spread: np.ndarray | None = None) -> Prototypes:
-    """Every class counts the same in the metric. `spread` scales the features, by default to z-scores."""
+def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:
+    """`spread` scales the features, by default to z-scores."""
     summaries = list(classes.values())
     means = np.stack([each.mean for each in summaries])
     within = sum(each.covariance for each in summaries) / np.float32(len(summaries))
-    centre = means.mean(0)
     if spread is None:
         spread = np.sqrt(np.diag(within) + means.var(0))
         spread += 0.01 * spread.mean() + 1e-6  # a feature that is constant in the supports must not explode
@@ -99,15 +112,19 @@ def fit_prototypes(classes: Mapping[int, ClassSummary], spread: np.ndarray | Non
     variance = max(float(np.diag(covariance).mean()), 1e-2)
     covariance *= 1 - COVARIANCE_SHRINKAGE
     covariance[np.diag_indices_from(covariance)] += COVARIANCE_SHRINKAGE * variance
-    prototypes = (np.vstack([each.centres for each in summaries]) - centre) / spread
     with one_core():
-        factor = torch.linalg.cholesky(torch.from_numpy(covariance))
-        directions = torch.cholesky_solve(torch.from_numpy(prototypes.T), factor).numpy()
-    weights = directions / spread[:, None]
+        factor = torch.linalg.cholesky(torch.from_numpy(covariance)).numpy()
+    return Metric(means.mean(0), spread, factor, np.vstack([each.centres for each in summaries]))
+
+
+def fit_prototypes(classes: Summaries, metric: Metric) -> Prototypes:
+    prototypes = (metric.centres - metric.origin) / metric.spread
+    with one_core():
+        directions = torch.cholesky_solve(torch.from_numpy(prototypes.T), torch.from_numpy(metric.factor))
+    weights = directions.numpy() / metric.spread[:, None]
+    offsets = -0.5 * (prototypes.T * directions.numpy()).sum(0) - (metric.origin[:, None] * weights).sum(0)
     return Prototypes(
-        class_ids=np.repeat(list(classes), [len(each.centres) for each in summaries]).astype(np.uint8),
+        class_ids=np.repeat(list(classes), [len(each.centres) for each in classes.values()]).astype(np.uint8),
         weights=np.ascontiguousarray(weights, np.float32),
-        offsets=(-0.5 * (prototypes.T * directions).sum(0) - (centre[:, None] * weights).sum(0)).astype(
-            np.float32
-        ),
+        offsets=offsets.astype(np.float32),
     )

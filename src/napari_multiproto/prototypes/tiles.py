@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from scipy import sparse
+from torch.nn import functional
 
 from ..embedding.features import SlideFeatures
 from ..geometry import Block, Box
-from ..settings import BLOCK_CELLS, CELL_UM
+from ..settings import BLOCK_CELLS, CELL_UM, Settings
 from ..threads import one_core
-from .fitting import Prototypes
+from .classifier import Answers, Classifier
 
 
 def tile_kernel(tile_um: float) -> np.ndarray:
@@ -64,46 +65,52 @@ class TileWindows:
 class TileLabeller:
     """Gives tissue cells the class of the prototype nearest to their tile."""
 
-    def __init__(self, features: SlideFeatures, prototypes: Prototypes, tile_um: float) -> None:
-        self._features, self._prototypes, self._kernel = features, prototypes, tile_kernel(tile_um)
-        self._weights, self._offsets = torch.tensor(prototypes.weights), torch.tensor(prototypes.offsets)
-        # Scores are packed block after block, so memory follows the tissue and not the slide.
+    def __init__(self, features: SlideFeatures, classifier: Classifier, settings: Settings) -> None:
+        self._features, self._classifier, self._settings = features, classifier, settings
+        self._kernel = tile_kernel(settings.tile_um).tolist()
+        weights, offsets = classifier.linear_step
+        # A last output that is always 1 counts the tissue in each tile.
+        self._weights, self._offsets = (
+            functional.pad(weights, (0, 1)),
+            functional.pad(offsets, (0, 1), value=1),
+        )
+        # Outputs are packed block after block, so memory follows the tissue and not the slide.
         # Row 0 stays zero and stands for glass, and for blocks that are still to come.
         rows = 1 + len(features.tissue_blocks) * BLOCK_CELLS**2
-        self._scores = torch.from_numpy(np.zeros((rows, len(self._offsets)), np.float32))
+        self._outputs = torch.from_numpy(np.zeros((rows, len(self._offsets)), np.float32))
         self._row_of_cell = np.zeros((np.array(features.grid.block_shape) + 2) * BLOCK_CELLS, np.int32)
         self.scored: set[Block] = set()
 
     def score(self, blocks: Sequence[Block]) -> None:
         with one_core():
-            for block in blocks:
-                if block in self.scored:
-                    continue
-                vectors = self._features.vectors(block)
+            for block in (each for each in blocks if each not in self.scored):
                 cells, first = self._features.grid.cells_of(block), 1 + len(self.scored) * BLOCK_CELLS**2
-                torch.addmm(
-                    self._offsets, vectors, self._weights, out=self._scores[first : first + cells.area]
-                )
+                outputs = self._outputs[first : first + cells.area]
+                torch.addmm(self._offsets, self._features.vectors(block), self._weights, out=outputs)
                 rows = np.arange(first, first + cells.area).reshape(cells.shape)
                 self._row_of_cell[_padded(cells)] = rows * self._features.tissue[cells.slices]
                 self.scored.add(block)
 
-    def label(self, blocks: Sequence[Block]) -> list[np.ndarray]:
-        """Class ids of scored blocks' cells. They are final once the neighbours are scored too."""
+    def label(self, blocks: Sequence[Block]) -> list[Answers]:
+        """The answers for scored blocks' cells. They are final once the neighbours are scored too."""
         reach = len(self._kernel) // 2
         frames = (Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS).grow(reach) for block in blocks)
         rows = np.stack([self._row_of_cell[_padded(frame)] for frame in frames])
-        scores = self._scores.numpy().take(rows, axis=0)
-        for axis in (1, 2):
-            pooled = np.zeros_like(scores[(slice(None),) * axis + (slice(BLOCK_CELLS),)])
-            for start, weight in enumerate(self._kernel):
-                shifted = scores[(slice(None),) * axis + (slice(start, start + BLOCK_CELLS),)]
-                pooled += shifted if weight == 1 else weight * shifted
-            scores = pooled
+        with one_core():
+            sums = torch.from_numpy(self._outputs.numpy().take(rows, axis=0))
+            for axis in (1, 2):
+                pooled = sums.narrow(axis, 0, BLOCK_CELLS) * self._kernel[0]
+                for start, weight in enumerate(self._kernel[1:], 1):
+                    pooled.add_(sums.narrow(axis, start, BLOCK_CELLS), alpha=weight)
+                sums = pooled
+            sums = sums.flatten(0, 2).T.contiguous()
+            ids, confidence = self._classifier.judge(
+                sums[:-1].div_(sums[-1].clamp_min(1e-6)), self._settings.unsure
+            )
         is_tissue = rows[:, reach : reach + BLOCK_CELLS, reach : reach + BLOCK_CELLS] > 0
-        labels = self._prototypes.class_ids[scores.argmax(3)] * is_tissue
-        boxes = map(self._features.grid.cells_of, blocks)
-        return [each[box.within(box)] for each, box in zip(labels, boxes, strict=True)]
+        ids, confidence = (each.reshape(is_tissue.shape) * is_tissue for each in (ids, confidence))
+        places = (box.within(box) for box in map(self._features.grid.cells_of, blocks))
+        return [Answers(ids[at][place], confidence[at][place]) for at, place in enumerate(places)]
 
 
 def _padded(cells: Box) -> tuple[slice, slice]:

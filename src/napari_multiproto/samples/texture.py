@@ -1,14 +1,22 @@
 """H&E-like tissue, drawn as amounts of the two stains. Sizes are in microns."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from scipy.spatial import KDTree
 
-# Optical density of each stain in red, green and blue.
-HAEMATOXYLIN, EOSIN = (0.62, 0.80, 0.33), (0.10, 0.72, 0.30)
-GLASS = (244, 243, 245)
+
+class Scanner(NamedTuple):
+    haematoxylin: tuple[float, float, float]  # each stain's optical density in red, green and blue
+    eosin: tuple[float, float, float]
+    glass: tuple[int, int, int]
+    blur_um: float
+
+
+FIRST_SCANNER = Scanner((0.62, 0.80, 0.33), (0.10, 0.72, 0.30), (244, 243, 245), 0.4)
+SECOND_SCANNER = Scanner((0.95, 1.0, 0.42), (0.48, 1.15, 0.42), (236, 238, 243), 1.1)
 
 
 class Canvas:
@@ -70,7 +78,7 @@ class Canvas:
         for y, x in self._scatter(membrane > 0.8, 15):
             self._nucleus(y, x, 3.6, 1.6, self.rng.uniform(0, 3), 170)
 
-    def scanned(self) -> np.ndarray:
+    def scanned(self, scanner: Scanner) -> np.ndarray:
         """RGB pixels by the Beer-Lambert law, with chromatin, uneven stain and a scanner's blur."""
         chromatin = np.asarray(self._nuclei, np.float32) / 150 * (1 + 0.22 * self.noise(1.6))
         haematoxylin = (self.haematoxylin * (1 + 0.2 * self.noise(4)) + chromatin) * (
@@ -79,10 +87,10 @@ class Canvas:
         eosin = self.eosin * (1 + 0.2 * self.noise(2.5) + 0.12 * self.noise(120))
         channels = [
             (glass * np.exp(-(haematoxylin * blue + eosin * pink).clip(0))).astype(np.uint8)
-            for glass, blue, pink in zip(GLASS, HAEMATOXYLIN, EOSIN, strict=True)
+            for glass, blue, pink in zip(scanner.glass, scanner.haematoxylin, scanner.eosin, strict=True)
         ]
         return np.asarray(
-            Image.fromarray(np.dstack(channels)).filter(ImageFilter.GaussianBlur(0.4 / self.mpp))
+            Image.fromarray(np.dstack(channels)).filter(ImageFilter.GaussianBlur(scanner.blur_um / self.mpp))
         )
 
     def _lattice(self, spacing_um: float) -> np.ndarray:

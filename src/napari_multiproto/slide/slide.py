@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..errors import PixelSizeError, SlideError
 from ..geometry import Box, CellGrid, shape_at
-from ..settings import MAX_SLIDE_SIDE_PX, MAX_SLIDE_SIDE_UM, PLAUSIBLE_MPP
+from ..settings import MAX_SLIDE_SIDE_PX, MAX_SLIDE_SIDE_UM, PLAUSIBLE_MPP, UNKNOWN_SCANNER
 from .source import Level, Source
 
 PIECE_PX = 2048  # the most that is decoded at once, along each side
@@ -47,6 +47,13 @@ class Slide:
         """The side of a square with a pixel's area, in microns."""
         return math.sqrt(math.prod(self.mpp_yx)) if self.mpp_yx else None
 
+    @property
+    def scanner(self) -> str:
+        return self.source.scanner or UNKNOWN_SCANNER
+
+    def holds(self, x: float, y: float) -> bool:
+        return bool(Box.of_shape(self.shape).holds(y, x))
+
     def require_mpp(self) -> tuple[float, float]:
         if self.mpp_yx:
             return self.mpp_yx
@@ -64,6 +71,7 @@ class Slide:
             "mpp": self.mpp,
             "levels": len(self.downsamples),
             "vendor": self.source.vendor,
+            "scanner": self.source.scanner,
         }
 
     def read(

@@ -10,6 +10,7 @@ from ..geometry import Box
 
 Colour = tuple[int, int, int]
 WHITE: Colour = (255, 255, 255)
+SCANNER_CHARACTERS = 80
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,16 @@ class Source:
     mpp: tuple[float, float] | None = None  # (y, x) as the file states it, plausible or not
     background: Colour = WHITE
     origin: tuple[int, int] = (0, 0)  # (x, y) of the scanned area, from which QuPath counts
+    scanner: str | None = None  # its make and model, and nothing that could name a patient
     identity: str = ""  # tells apart files whose sampled bytes agree
     editable_in_place: bool = False  # uncompressed, so an edit need not move any other byte
+
+
+def scanner_name(*parts: object) -> str | None:
+    """From a make, a model and the like. Files often repeat the make in the model."""
+    words = " ".join(str(each) for each in parts if each).split()
+    distinct = {word.casefold(): word for word in reversed(words)}
+    return " ".join(dict.fromkeys(distinct[word.casefold()] for word in words))[:SCANNER_CHARACTERS] or None
 
 
 def flatten(rgba: Image.Image, background: Colour) -> np.ndarray:

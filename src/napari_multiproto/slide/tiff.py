@@ -17,7 +17,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT
 from ..errors import SlideError
 from ..geometry import Box
 from ..settings import DECODED_TILE_BYTES, MAX_UNTILED_PIXELS
-from .source import WHITE, Colour, Level, Source, flatten
+from .source import WHITE, Colour, Level, Source, flatten, scanner_name
 
 MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "mm": 1e3, "cm": 1e4}
 MICRONS_IN_RESOLUTION_UNIT = {
@@ -32,15 +32,23 @@ class UnsupportedTiffError(SlideError):
     """A sound TIFF whose pixels are not 8-bit colour or grey."""
 
 
+def _tile_memory(limit_bytes: int) -> LRUCache[Any, np.ndarray]:
+    return LRUCache(limit_bytes, getsizeof=lambda tile: tile.nbytes)
+
+
+# Neighbouring blocks share tiles, so decoded ones are kept for a while: in one budget for all slides.
+_shared_tiles, _tiles_lock = _tile_memory(DECODED_TILE_BYTES), threading.Lock()
+
+
 class TiffReader:
-    """One open TIFF file. Neighbouring blocks share tiles, so decoded ones are kept for a while."""
+    """One open TIFF file."""
 
     def __init__(self, path: Path, background: Colour = WHITE) -> None:
         self.path, self.background = path, background
         self.tiff = tifffile.TiffFile(path)
         weakref.finalize(self, self.tiff.close)
         self._lock = threading.Lock()
-        self._tiles = LRUCache[Any, np.ndarray](DECODED_TILE_BYTES, getsizeof=lambda tile: tile.nbytes)
+        self._tiles, self._token = _shared_tiles, object()
 
     def level(self, pages: list[Any]) -> Level:
         """A level from one page, or from one page a channel."""
@@ -52,7 +60,7 @@ class TiffReader:
         if height * width > MAX_UNTILED_PIXELS:
             raise SlideError(f"{self.path.name} is too large to read without tiles. Save it as a tiled TIFF.")
         if height * width * 3 > self._tiles.maxsize // 2:
-            self._tiles = LRUCache(height * width * 6, getsizeof=self._tiles.getsizeof)
+            self._tiles = _tile_memory(height * width * 6)
         across, down = math.ceil(page.imagewidth / width), math.ceil(page.imagelength / height)
         planes = [(each, start) for each in pages for start in range(0, len(each.dataoffsets), across * down)]
         page.decode  # noqa: B018  (built lazily from the file, so build it before threads share it)
@@ -97,10 +105,11 @@ class TiffReader:
 
     def _tile(self, planes: list[tuple[Any, int]], index: int) -> np.ndarray | None:
         """A decoded tile, or None where the scanner stored none."""
-        key = planes[0][0].offset, index
-        with self._lock:
+        key = self._token, planes[0][0].offset, index
+        with _tiles_lock:
             if key in self._tiles:
                 return self._tiles[key]
+        with self._lock:
             encoded = []
             for page, start in planes:
                 self.tiff.filehandle.seek(page.dataoffsets[start + index])
@@ -114,7 +123,7 @@ class TiffReader:
         tile = channels[0] if len(channels) == 1 else np.dstack(channels)
         if tile.shape[2] == 4:
             tile = flatten(Image.fromarray(tile), self.background)
-        with self._lock:
+        with _tiles_lock:
             self._tiles[key] = tile
         return tile
 
@@ -131,6 +140,7 @@ def open_tiff(path: Path) -> Source:
         vendor="ome-tiff" if tiff.is_ome else "generic-tiff",
         levels=tuple(reader.level(list(level.pages)) for level in series.levels),
         mpp=_ome_mpp(tiff.ome_metadata or "", index) if tiff.is_ome else _tag_mpp(tiff, series.keyframe),
+        scanner=scanner_name(*map(series.keyframe.tags.valueof, ("Make", "Model"))),
         identity=reader.layout_digest(),
         editable_in_place=series.keyframe.compression == COMPRESSION.NONE,
     )

@@ -9,7 +9,7 @@ from PIL import ImageColor
 from tifffile import COMPRESSION
 
 from ..geometry import Box
-from .source import Colour, Level, Source, flatten
+from .source import Colour, Level, Source, flatten, scanner_name
 from .tiff import TiffReader, UnsupportedTiffError
 
 # Formats whose levels are plain TIFF pages, and codecs that tifffile decodes as OpenSlide does.
@@ -21,6 +21,18 @@ DIRECT_CODECS = {
     COMPRESSION.ADOBE_DEFLATE,
     COMPRESSION.APERIO_JP2000_RGB,
 }
+SCANNER_PROPERTIES = (
+    "tiff.Make",
+    "tiff.Model",
+    "aperio.ScannerType",
+    "aperio.ScanScope ID",
+    "dicom.Manufacturer",
+    "dicom.ManufacturerModelName",
+    "leica.device-model",
+    "mirax.NONHIERLAYER_0_SECTION.SCANNER_HARDWARE_VERSION",
+    "philips.DICOM_MANUFACTURERS_MODEL_NAME",
+    "ventana.ScannerModel",
+)
 
 
 class _Handle:
@@ -56,6 +68,7 @@ def open_with_openslide(path: Path) -> Source:
         identity += reader.layout_digest()
         uncompressed = reader.tiff.pages.first.compression == COMPRESSION.NONE
         levels = [_direct_level(reader, level) for level in levels]
+    make = None if properties["vendor"] in ("generic-tiff", "dicom") else properties["vendor"].capitalize()
     has_mpp = "mpp-x" in properties and "mpp-y" in properties
     return Source(
         vendor=properties["vendor"],
@@ -63,6 +76,7 @@ def open_with_openslide(path: Path) -> Source:
         mpp=(float(properties["mpp-y"]), float(properties["mpp-x"])) if has_mpp else None,
         background=background,
         origin=(int(properties.get("bounds-x", 0)), int(properties.get("bounds-y", 0))),
+        scanner=scanner_name(make, *map(properties.get, SCANNER_PROPERTIES)),
         identity=identity,
         editable_in_place=uncompressed,
     )

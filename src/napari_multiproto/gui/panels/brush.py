@@ -20,7 +20,9 @@ TIPS = {
 class BrushPanel(Panel):
     def __init__(self, controller: Controller) -> None:
         super().__init__("3  Brush", controller)
-        self.tools = {tool: button(tool.value, partial(controller.use, tool), TIPS[tool]) for tool in Tool}
+        self.tools = {
+            tool: button(tool.value, partial(controller.use, tool), tip) for tool, tip in TIPS.items()
+        }
         for each in self.tools.values():
             each.setCheckable(True)
         self.undo = button("Undo", controller.undo, "Ctrl+Z")

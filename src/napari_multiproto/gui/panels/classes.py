@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QCheckBox, QColorDialog, QHBoxLayout, QLineEdit, QScr
 
 from ...annotations.classes import TissueClass
 from ..controller import Controller
-from .panel import Panel, button
+from .panel import Panel, ask_to_open, button
 
 ROW_PX, MOST_ROWS = 24, 6
 
@@ -75,8 +75,12 @@ class ClassesPanel(Panel):
         self.add_button = button("Add class", self._add)
         self.import_button = button(
             "Import GeoJSON…",
-            lambda: self.ask_to_open(
-                "Import annotations", "GeoJSON (*.geojson *.json)", controller.import_annotations
+            lambda: ask_to_open(
+                controller,
+                self,
+                "Import annotations",
+                "GeoJSON (*.geojson *.json)",
+                controller.files.import_annotations,
             ),
             "Add classes and regions that were drawn in QuPath",
         )

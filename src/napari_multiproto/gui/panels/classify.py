@@ -10,6 +10,7 @@ from qtpy.QtWidgets import QCheckBox, QLabel
 from ...embedding.presets import PRESETS
 from ...settings import CELL_UM, DEFAULTS, K_RANGE, POLARNET, TILE_UM_RANGE, TILES
 from ..controller import Controller
+from ..launch import ADAPT, REVIEW, open_dock
 from .panel import Panel, button
 
 SWITCH = {
@@ -58,10 +59,19 @@ class ClassifyPanel(Panel):
         self.add_row(*self.methods.values(), self.recompute)
         self.add_row(self.live, self.shown, self.outlines)
         self.add_row(QLabel("k"), k, QLabel("Tile µm"), tile)
+        self.adapt = button(
+            "Adapt…", partial(open_dock, controller.viewer, ADAPT), "To another scanner, by clicks"
+        )
+        self.review = button(
+            "Review…", partial(open_dock, controller.viewer, REVIEW), "Doubt, accuracy and areas"
+        )
         self.add_row(QLabel("Embedder"), embedder)
+        self.add_row(self.adapt, self.review)
 
     def next_step(self) -> str:
         session = self.controller.session
+        if session and session.live.needs_adapting:
+            return session.live.verdict
         if not session or session.live.is_up_to_date:
             return ""
         if session.live.enabled and self.controller.classifying.busy:
@@ -78,7 +88,11 @@ class ClassifyPanel(Panel):
         settings = session.document.project.settings if session else DEFAULTS
         for method, each in self.methods.items():
             each.setChecked(method == settings.method)
-        self.fields["tile_um"].enabled = settings.method == TILES
+        is_free = not (
+            session and session.document.project.base
+        )  # a model fixes what its supports are made with
+        self.fields["embedder"].enabled = is_free
+        self.fields["tile_um"].enabled = is_free and settings.method == TILES
         for name, field in self.fields.items():
             value = getattr(settings, name)
             value = round(value) if isinstance(value, float) else value

@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from ...settings import MODEL_SUFFIX, PROJECT_SUFFIX
 from ..controller import Controller
-from .panel import Panel, button
+from .panel import Panel, button, starting_folder
 
 
 class ExportPanel(Panel):
@@ -18,12 +18,12 @@ class ExportPanel(Panel):
         )
         self.save_model = button(
             "Save model…",
-            lambda: self.ask_to_save("Save the model", MODEL_SUFFIX, controller.save_model),
+            lambda: self.ask_to_save("Save the model", MODEL_SUFFIX, controller.files.save_model),
             "For classifying other slides with: multiproto predict",
         )
         self.save_project = button(
             "Save project as…",
-            lambda: self.ask_to_save("Save the project", PROJECT_SUFFIX, controller.save_project_as),
+            lambda: self.ask_to_save("Save the project", PROJECT_SUFFIX, controller.files.save_project_as),
         )
         self.add_row(self.export, self.save_model, self.save_project)
 
@@ -40,5 +40,7 @@ class ExportPanel(Panel):
             self.save_project.setToolTip(f"<p>{html.escape(tip)}</p>")
 
     def _export(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Export into this folder", str(self.folder())):
-            self.controller.export(Path(name))
+        if name := QFileDialog.getExistingDirectory(
+            self, "Export into this folder", str(starting_folder(self.controller))
+        ):
+            self.controller.files.export(Path(name))

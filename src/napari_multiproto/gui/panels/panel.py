@@ -1,17 +1,30 @@
 """What the steps have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFileDialog,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
 
+from ...annotations.classes import TissueClass
 from ..controller import Controller
 
+HINT_STYLE = "border-left: 3px solid #e69f00; border-radius: 0; padding-left: 3px;"
 
-def plain_label(style: str = "") -> QLabel:
+
+def plain_label(style: str = "", text: str = "") -> QLabel:
     """Names and paths are the user's text, never markup, and must not widen the dock."""
-    label = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, styleSheet=style)
+    label = QLabel(text, wordWrap=True, textFormat=Qt.TextFormat.PlainText, styleSheet=style)
     policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     policy.setHeightForWidth(True)
     label.setSizePolicy(policy)
@@ -31,21 +44,64 @@ def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButto
     return widget
 
 
+def literal(text: str) -> str:
+    """For buttons and menus, which would take an ampersand for a shortcut."""
+    return text.replace("&", "&&")
+
+
+def row_of(*widgets: QWidget, spacing: int = 4) -> QHBoxLayout:
+    row = QHBoxLayout(spacing=spacing)
+    for widget in widgets:
+        row.addWidget(widget)
+    return row
+
+
+def class_choice(choose: Callable[[int], object]) -> QComboBox:
+    choice = QComboBox(focusPolicy=Qt.FocusPolicy.NoFocus, minimumContentsLength=8)
+    choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    choice.activated.connect(lambda index: choose(choice.itemData(index)))
+    return choice
+
+
+def fill_classes(
+    choice: QComboBox, classes: Sequence[TissueClass], chosen: int, notes: Mapping[int, object]
+) -> None:
+    texts = [f"{each.name} ({notes[each.id]})" if notes.get(each.id) else each.name for each in classes]
+    if choice.property("shown") != (shown := repr((classes, texts))):
+        choice.setProperty("shown", shown)
+        choice.clear()
+        for each, text in zip(classes, texts, strict=True):
+            (swatch := QPixmap(12, 12)).fill(QColor(each.color))
+            choice.addItem(QIcon(swatch), text, each.id)
+    choice.setCurrentIndex(choice.findData(chosen))
+
+
+def starting_folder(controller: Controller) -> Path:
+    return controller.session.document.slide.path.parent if controller.session else Path.cwd()
+
+
+def ask_to_open(
+    controller: Controller, parent: QWidget, title: str, patterns: str, then: Callable[[Path], object]
+) -> None:
+    name, _ = QFileDialog.getOpenFileName(
+        parent, title, str(starting_folder(controller)), f"{patterns};;All files (*)"
+    )
+    if name:
+        then(Path(name))
+
+
 class Panel(QWidget):
     def __init__(self, title: str, controller: Controller) -> None:
         super().__init__()
         self.controller = controller
         self.column = QVBoxLayout(self, spacing=3)
         self.column.setContentsMargins(0, 0, 0, 0)
-        self.hint = plain_label("border-left: 3px solid #e69f00; border-radius: 0; padding-left: 3px;")
+        self.hint = plain_label(HINT_STYLE)
         self.column.addWidget(QLabel(title, styleSheet="font-weight: bold;"))
         self.column.addWidget(self.hint)
 
     def add_row(self, *widgets: QWidget) -> None:
-        row = QHBoxLayout(spacing=4)
-        for widget in widgets:
-            row.addWidget(widget)
-        self.column.addLayout(row)
+        self.column.addLayout(row_of(*widgets))
 
     def next_step(self) -> str:
         """What the user still has to do here; empty once this step is done."""
@@ -53,16 +109,6 @@ class Panel(QWidget):
 
     def refresh(self) -> None:
         raise NotImplementedError
-
-    def folder(self) -> Path:
-        session = self.controller.session
-        return session.document.slide.path.parent if session else Path.cwd()
-
-    def ask_to_open(self, title: str, patterns: str, then: Callable[[Path], object]) -> None:
-        if name := QFileDialog.getOpenFileName(self, title, str(self.folder()), f"{patterns};;All files (*)")[
-            0
-        ]:
-            then(Path(name))
 
     def ask_to_save(self, title: str, suffix: str, then: Callable[[Path], object]) -> None:
         if not (session := self.controller.session):

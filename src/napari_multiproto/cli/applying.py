@@ -1,0 +1,113 @@
+"""The commands that use a model: predict and evaluate."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import MultiprotoError
+from ..settings import DEFAULT_DEVICE, DEFAULTS
+from .common import (
+    Device,
+    FolderOutput,
+    MarkedInputs,
+    Patches,
+    ProfileName,
+    SlideMpp,
+    SlidePattern,
+    gather,
+    is_project,
+    progress_bar,
+    read_project,
+    report_results,
+)
+
+
+def predict(
+    source: Annotated[Path, typer.Argument(metavar="MODEL | PROJECT")],
+    output: FolderOutput,
+    slides: Annotated[list[Path] | None, typer.Argument(metavar="[SLIDE]...")] = None,
+    patches: Patches = None,
+    no_unsure: Annotated[
+        bool,
+        typer.Option("--no-unsure", help="Give every place its nearest class."),
+    ] = False,
+    unsure: Annotated[
+        float | None,
+        typer.Option(help=f"Unsure's sensitivity, 0 to 1. Default: the model's, at first {DEFAULTS.unsure}."),
+    ] = None,
+    scanner: ProfileName = None,
+    slide_mpp: SlideMpp = None,
+    device: Device = DEFAULT_DEVICE,
+) -> None:
+    """Classify slides or patches with a model, or export a project as the viewer does."""
+    from .. import api
+    from ..model import Model
+    from ..pipeline import as_applied
+    from ..slide import open_slide
+
+    unsure = 0 if no_unsure else unsure
+    if is_project(source):
+        if slides or patches or scanner:
+            raise MultiprotoError(
+                "A project brings its own slides and scanners. For others, `fit` it and use the model."
+            )
+        with progress_bar() as on_progress:
+            project = read_project(source, slide_mpp)
+            project = project if unsure is None else project.with_settings(unsure=unsure)
+            exported = api.predict_project(project, output, device=device, on_progress=on_progress)
+        for results in exported:
+            report_results(results)
+        return
+    model = as_applied(Model.load(source), scanner, unsure)
+    if bool(patches) == bool(slides):
+        raise MultiprotoError("Give either slides or --patches DIR after the model.")
+    if patches:
+        with progress_bar() as on_progress:
+            rows = api.predict_patches(
+                model, patches, output, mpp=slide_mpp, device=device, on_progress=on_progress
+            )
+        typer.echo(f"Classified {len(rows)} patches into {output / 'patches.csv'}")
+    for path in slides or ():  # a slip in the last name should not wait for the first slide
+        open_slide(path, slide_mpp).require_mpp()
+    for path in slides or ():
+        with progress_bar() as on_progress:
+            results = api.predict(
+                model, open_slide(path, slide_mpp), output, device=device, on_progress=on_progress
+            )
+        report_results(results)
+
+
+def evaluate(
+    source: Annotated[Path, typer.Argument(metavar="MODEL | PROJECT")],
+    output: FolderOutput,
+    inputs: MarkedInputs = None,
+    patches: Patches = None,
+    slide_pattern: SlidePattern = None,
+    scanner: ProfileName = None,
+    slide_mpp: SlideMpp = None,
+    device: Device = DEFAULT_DEVICE,
+) -> None:
+    """Write a confusion matrix and F1 scores, never from what the model was fitted to."""
+    from .. import api
+    from ..export.accuracy import TOO_FEW
+    from ..model import Model
+
+    if is_project(source) and (inputs or patches):
+        raise MultiprotoError(
+            "A project is tested on its own marks. For others, `fit` it and give the model."
+        )
+    model = None if is_project(source) else Model.load(source)
+    project = gather(inputs if model else [source], patches, slide_mpp)
+    with progress_bar() as on_progress:
+        options: dict[str, Any] = {"scanner": scanner, "device": device, "on_progress": on_progress}
+        if project:
+            accuracy = api.evaluate(model, project, output, **options)
+        elif model and patches:
+            accuracy = api.evaluate_patches(
+                model, patches, output, mpp=slide_mpp, slide_pattern=slide_pattern, **options
+            )
+    typer.echo(f"{accuracy.headline} {accuracy.basis}")
+    for each in accuracy.scores:
+        typer.echo(f"  {TOO_FEW if each.f1 is None else f'F1 {each.f1:.2f}':>15}  {each.class_name}")
+    typer.echo(f"Wrote {output / 'evaluation.png'} and the tables beside it")

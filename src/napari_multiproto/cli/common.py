@@ -1,0 +1,95 @@
+"""Options and inputs that several commands share, and the progress bar."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..errors import MultiprotoError
+from ..progress import OnProgress, Progress
+from ..settings import MODEL_SUFFIX, PROJECT_SUFFIX
+
+if TYPE_CHECKING:
+    from ..export.results import Results
+    from ..project import Project
+
+SlideMpp = Annotated[
+    float | None, typer.Option(help="The input's pixel size in µm, where it has none or a wrong one.")
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Patches = Annotated[Path | None, typer.Option(metavar="DIR", help="Read loose patches instead of slides.")]
+MarkedInputs = Annotated[list[Path] | None, typer.Argument(metavar="[SLIDE ANNOTATIONS]... | PROJECT")]
+ModelOutput = Annotated[Path, typer.Option("-o", "--output", metavar=f"MODEL{MODEL_SUFFIX}")]
+FolderOutput = Annotated[Path, typer.Option("-o", "--output", metavar="DIR")]
+ProfileName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The profile to use. Default: the one that the input looks like."),
+]
+SlidePattern = Annotated[
+    str | None, typer.Option(metavar="REGEX", help="Finds the slide's id in a patch's file name.")
+]
+
+
+def is_project(path: Path) -> bool:
+    return path.suffix.lower() == PROJECT_SUFFIX
+
+
+def read_project(path: Path, mpp: float | None) -> "Project":
+    from ..project_file import load_project
+
+    project = load_project(path)
+    return (
+        replace(project, slides=tuple(replace(each, mpp=mpp) for each in project.slides)) if mpp else project
+    )
+
+
+def gather(inputs: list[Path] | None, patches: Path | None, mpp: float | None) -> "Project | None":
+    """The annotated slides, or None if patches were given in their place."""
+    from ..project import Project
+    from ..slide import open_slide
+
+    if bool(patches) == bool(inputs):
+        raise MultiprotoError("Give either slides with their annotations, or a project, or --patches DIR.")
+    if not inputs:
+        return None
+    if len(inputs) == 1 and is_project(inputs[0]):
+        return read_project(inputs[0], mpp)
+    if len(inputs) % 2:
+        raise MultiprotoError(
+            f"Give each slide followed by its annotations, or one {PROJECT_SUFFIX} project."
+        )
+    project = Project()
+    for slide, annotations in zip(inputs[::2], inputs[1::2], strict=True):
+        project = project.with_annotations(open_slide(slide, mpp), annotations)
+    return project
+
+
+def report_results(results: "Results") -> None:
+    typer.echo(f"Wrote {results.mask} and the files beside it")
+    for name, mm2, share in results.areas:
+        typer.echo(f"  {mm2:9.3f} mm2  {'' if share is None else f'{share:.1%}':>6}  {name}")
+
+
+@contextmanager
+def progress_bar() -> Iterator[OnProgress]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True) as bar:
+        tasks: dict[str, Any] = {}
+
+        def show(progress: Progress) -> None:
+            if progress.stage not in tasks:
+                if tasks:
+                    bar.remove_task(tasks.popitem()[1])
+                tasks[progress.stage] = bar.add_task(progress.stage, total=None)
+            bar.update(tasks[progress.stage], completed=progress.done, total=progress.total or None)
+
+        yield show

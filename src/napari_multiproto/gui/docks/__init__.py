@@ -1,0 +1,1 @@
+"""The docks that open beside the main one, and share its slide."""

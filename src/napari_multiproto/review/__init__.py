@@ -1,0 +1,1 @@
+"""Why each answer was given, and how far to trust it."""
