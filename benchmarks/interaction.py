@@ -1,6 +1,6 @@
 """Time the viewer on a large slide, with mouse events in a real window.
 
-python benchmarks/interaction.py STEM     (STEM.svs and STEM.geojson, from mosaic.py)
+python benchmarks/interaction.py STEM OTHER_STEM     (from mosaic.py; the other with --scanner)
 
 Every time ends when a frame that shows the result has been drawn.
 """
@@ -109,16 +109,43 @@ def polarnet(user: User, watch: Stopwatch, places: list[tuple[int, float, float]
     print(f"PolarNet, zoomed out: the GUI thread's longest pause: {1000 * longest_pause(60):.0f} ms")
 
 
+def adapting(user: User, watch: Stopwatch, places: list[tuple[int, float, float]], stem: str) -> None:
+    """Clicks on a slide from another scanner, with a model of the first."""
+    with tempfile.TemporaryDirectory() as folder:
+        user.controller.files.save_model(model := Path(folder, "first.mproto"))
+        user.wait()
+        user.open(Path(f"{stem}.svs"))
+        user.controller.files.use_model(model)
+        user.wait()
+    user.click(user.dock.classify.adapt)
+    pause(0.5)
+    user.wait()
+    print(user.controller.session.live.verdict)
+    watch.watch(user.scene.overlay.layer)
+    seconds = []
+    for class_id, x, y in places:
+        user.controller.select_class(class_id)
+        user.look_at(x, y, 0.2)
+        seconds.append(watch.stroke(x, y, 0)[1])
+        user.wait()
+    assert sum(mark.clicked for mark in user.marks) == len(places)
+    report("warm, 1.6 mm view: click to overlay", seconds)
+
+
+def marked_places(stem: str) -> tuple[Project, list[tuple[int, float, float]]]:
+    truth = Project().with_annotations(open_slide(f"{stem}.svs"), f"{stem}.geojson")
+    return truth, [(mark.class_id, *mark.geometry.centroid.coords[0]) for mark in truth.slides[0].marks]
+
+
 def longest_pause(seconds: float) -> float:
     ticks = [time.perf_counter()]
     wait_until(lambda: ticks.append(time.perf_counter()) or ticks[-1] > ticks[0] + seconds, seconds + 60)
     return float(np.diff(ticks).max())
 
 
-def main(stem: str) -> None:
+def main(stem: str, other_stem: str) -> None:
     peak, path = peak_memory(), Path(f"{stem}.svs")
-    truth = Project().with_annotations(open_slide(path), f"{stem}.geojson")
-    places = [(mark.class_id, *mark.geometry.centroid.coords[0]) for mark in truth.slides[0].marks]
+    truth, places = marked_places(stem)
     user = User(napari.Viewer())
     user.viewer.window.resize(1366, 768)
     watch = Stopwatch(user)
@@ -162,6 +189,8 @@ def main(stem: str) -> None:
     print(f"peak memory: {peak():.2f} GB")
     polarnet(user, watch, places)
     print(f"peak memory with PolarNet: {peak():.2f} GB")
+    user.click(user.dock.classify.methods["prototypes"])
+    adapting(user, watch, marked_places(other_stem)[1], other_stem)
     user.viewer.close()
 
 
@@ -169,4 +198,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("MULTIPROTO_CACHE", f"{scratch}/cache")
         os.environ["MULTIPROTO_PROJECTS"] = f"{scratch}/projects"
-        main(sys.argv[1])
+        main(*sys.argv[1:])

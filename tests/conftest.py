@@ -3,6 +3,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image
 
 import napari_multiproto as mp
 from napari_multiproto import cli
+from napari_multiproto.samples.synthetic import synthetic_slide
 
 SAMPLES = Path(__file__).parents[1] / "sample_data"
 
@@ -69,6 +71,14 @@ def project(slide, strokes_path):
 @pytest.fixture(scope="session")
 def model(project):
     return mp.fit(project)
+
+
+@pytest.fixture(scope="session")
+def other(tmp_path_factory):
+    """The sample from a second scanner."""
+    path, strokes = synthetic_slide(tmp_path_factory.mktemp("other"), second_scanner=True)
+    truth = np.asarray(Image.open(path.with_suffix(".truth.png")))
+    return SimpleNamespace(slide=mp.open_slide(path), strokes=strokes, truth=truth)
 
 
 @pytest.fixture

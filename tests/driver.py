@@ -54,7 +54,10 @@ class User:
         return self.dock.status.problem.text()
 
     def wait(self):
-        wait_until(lambda: self.controller.busiest is None, 600)
+        wait_until(
+            lambda: not any(each.busy for each in (*self.controller.runners, *self.controller.side_runners)),
+            600,
+        )
 
     def open(self, path):
         self.controller.open(path)

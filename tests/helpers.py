@@ -5,6 +5,9 @@ import tifffile
 from PIL import Image
 from scipy import ndimage
 
+from napari_multiproto import Mark
+from napari_multiproto.annotations.classes import find_class
+from napari_multiproto.geometry import Box
 from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.prototypes.classifier import Classifier
 from napari_multiproto.prototypes.fitting import ClassSummary
@@ -60,6 +63,30 @@ def deep_point(truth, name):
     depth = ndimage.distance_transform_edt(np.pad(truth[::8, ::8] == TRUTH_NAMES.index(name), 1))[1:-1, 1:-1]
     row, column = np.unravel_index(depth.argmax(), depth.shape)
     return 8.0 * column, 8.0 * row
+
+
+def clicked(project, sample, *names):
+    """With one patch clicked deep inside each of some classes."""
+    for name in names:
+        project = project if find_class(project.classes, name) else project.with_class(name)
+        patch = Mark.patch(
+            find_class(project.classes, name).id, *deep_point(sample.truth, name), sample.slide.grid
+        )
+        project = project.with_marks(sample.slide, patch)
+    return project
+
+
+def write_patches(folder, slide, truth, prefix="patch"):
+    """Squares of one class each, in a folder for each class. Gives their number."""
+    boxes = [
+        box
+        for box in Box.of_shape(truth.shape).split(128)
+        if truth[box.slices].min() == truth[box.slices].max() > 0
+    ]
+    for box in boxes:
+        (place := folder / TRUTH_NAMES[truth[box.top, box.left]]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(slide.read(box)).save(place / f"{prefix}_{box.top}_{box.left}.png")
+    return len(boxes)
 
 
 def feature(geometry, name=None, **properties):

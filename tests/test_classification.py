@@ -14,7 +14,7 @@ from napari_multiproto.prototypes.classifier import Classifier
 from napari_multiproto.prototypes.tiles import TileWindows
 from napari_multiproto.workspace import Workspace
 
-from .helpers import TRUTH_NAMES, deep_point, exported_labels, recalls, write_pyramid
+from .helpers import TRUTH_NAMES, deep_point, exported_labels, recalls, write_patches, write_pyramid
 
 
 def accuracy(model, slide, truth, folder):
@@ -45,10 +45,7 @@ def test_a_model_carries_over_to_another_pixel_size(tmp_path, model, slide_path,
 
 
 def test_a_model_fitted_on_patches_works_on_slides(tmp_path, slide, truth):
-    for box in Box.of_shape(truth.shape).split(128):
-        if len(values := np.unique(truth[box.slices])) == 1 and values[0]:
-            (folder := tmp_path / "patches" / TRUTH_NAMES[values[0]]).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(slide.read(box)).save(folder / f"{box.top}-{box.left}.png")
+    write_patches(tmp_path / "patches", slide, truth)
     model = mp.fit_patches(tmp_path / "patches", mpp=0.8)
     assert accuracy(model, slide, truth, tmp_path) > 0.8
     rows = mp.predict_patches(model, tmp_path / "patches", tmp_path, mpp=0.8)

@@ -336,7 +336,7 @@ class Controller(QObject):
             brush, ids = session.scene.brush, [each.id for each in session.document.project.classes]
             if brush.class_id not in ids:
                 brush.class_id = ids[0] if ids else ERASER
-                brush.use(Tool.BRUSH if ids else Tool.PAN)
+                brush.use(Tool.PAN if not ids else Tool.PATCH if brush.tool is Tool.PATCH else Tool.BRUSH)
             self.changed.emit()
 
     def _on_saved(self, problem: str) -> None:

@@ -46,7 +46,7 @@ def open_work(
         project = project.relinked(located) if located else project
         if not (present := [each for each in project.slides if each.path.exists()]):
             raise MissingSlidesError(
-                f"The project's slide {project.slides[0].path} is missing. Connect its drive, or press Relink."
+                f"The project's slide {project.slides[0].path} is missing. Connect its drive or press Relink."
             )
         slide = present[0].open()
     if mpp is None:

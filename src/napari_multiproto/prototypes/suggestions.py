@@ -12,6 +12,8 @@ import torch
 from ..threads import one_core
 from .classifier import Classifier
 
+HEAD_START = 2
+
 
 def suggest(
     classifier: Classifier, vectors: np.ndarray, supports: Mapping[int, np.ndarray], count: int
@@ -19,6 +21,8 @@ def suggest(
     """Indices into `vectors`, best first. `supports` are those from the same scanner, by class id."""
     predicted = classifier.classify(vectors).class_ids
     have = {class_id: len(supports.get(class_id, ())) for class_id in np.unique(predicted).tolist()}
+    # A class with few supports goes first, but it may be rare, and must not crowd out the others.
+    have = {class_id: min(known - min(have.values()), HEAD_START) for class_id, known in have.items()}
     chosen: list[int] = []
     with one_core():
         points = torch.from_numpy(classifier.metric.whiten(np.vstack([vectors, *supports.values()])))

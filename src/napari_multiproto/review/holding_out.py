@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -15,7 +16,7 @@ from ..methods.few_shot import Examples
 from ..methods.profiles import Profiles
 from ..progress import Progress, Steps
 from ..prototypes.classifier import Classifier
-from ..settings import CELL_UM
+from ..settings import CELL_UM, DEFAULTS
 
 FOLDS = 5
 
@@ -47,6 +48,11 @@ class SupportTable:
         )
 
 
+class HeldOut(NamedTuple):
+    chances: np.ndarray  # (rows, class ids); all 0 for a row that could not be tested
+    strangeness: np.ndarray
+
+
 def support_table(profiles: Profiles) -> Steps[SupportTable]:
     examples = {}
     for scanner in profiles.project.marked_scanners:
@@ -59,10 +65,10 @@ def cross_validate(profiles: Profiles) -> Steps[Accuracy]:
     table, classes = (yield from support_table(profiles)), profiles.project.marked_classes()
     if sum(len({*table.slides[table.class_ids == each.id]}) > 1 for each in classes) > 1:
         slides, slide_of_row = np.unique(table.slides, return_inverse=True)
-        chances = yield from held_out_chances(profiles, table, slide_of_row % FOLDS, whole_slides=True)
+        chances, _ = yield from hold_out(profiles, table, slide_of_row % FOLDS, whole_slides=True)
         basis = f"Each of {len(slides)} slides was held out whole. A class needs to be marked on two."
     else:
-        chances = yield from held_out_chances(profiles, table, stroke_folds(profiles, table))
+        chances, _ = yield from hold_out(profiles, table, stroke_folds(profiles, table))
         basis = (
             "Whole strokes were held out, with all that lies near them. A class needs two that are apart. "
             "Expect less on other slides."
@@ -86,10 +92,19 @@ def stroke_folds(profiles: Profiles, table: SupportTable) -> np.ndarray:
     return groups % FOLDS
 
 
-def held_out_chances(
-    profiles: Profiles, table: SupportTable, folds: np.ndarray, *, whole_slides: bool = False
-) -> Steps[np.ndarray]:
-    """Each row's probabilities, by class id. All 0 where its fold is negative or held all of its class."""
+def hold_out(
+    profiles: Profiles,
+    table: SupportTable,
+    folds: np.ndarray,
+    *,
+    whole_slides: bool = False,
+    distrusted: np.ndarray | bool = False,
+) -> Steps[HeldOut]:
+    """A row is not tested where its fold is negative, or holds all of its class.
+
+    No fit uses the rows that are `distrusted`.
+    """
+    strangeness = np.zeros(len(folds))
     chances, k = np.zeros((len(folds), 256), np.float32), profiles.settings.k
     for fold in np.unique(folds[folds >= 0]):
         yield Progress("Testing on held-out supports", int(fold), int(folds.max()) + 1)
@@ -97,7 +112,7 @@ def held_out_chances(
             marked = {}
             for name, classes in (yield from profiles.examples_for(scanner)).items():
                 kept = {
-                    class_id: ~_is_near(profiles, each, table, folds == fold, whole_slides)
+                    class_id: ~_is_near(profiles, each, table, (folds == fold) | distrusted, whole_slides)
                     for class_id, each in classes.items()
                 }
                 marked[name] = {
@@ -114,7 +129,10 @@ def held_out_chances(
                     & np.isin(table.class_ids, classifier.class_ids)
                 )
                 chances[np.ix_(rows, classifier.class_ids)] = classifier.probabilities(table.vectors[rows])
-    return chances
+                strangeness[rows] = classifier.strangeness(
+                    classifier.outputs(table.vectors[rows]), DEFAULTS.unsure
+                )
+    return HeldOut(chances, strangeness)
 
 
 def _is_near(

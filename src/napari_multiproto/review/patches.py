@@ -16,11 +16,12 @@ from ..prototypes.classifier import Classifier
 from ..prototypes.suggestions import suggest
 from ..prototypes.supports import spread_out
 from ..slide import Slide
-from .holding_out import SupportTable, held_out_chances, stroke_folds, support_table
+from .holding_out import SupportTable, hold_out, stroke_folds, support_table
 
 THUMBNAIL_PX = 96
 SHOWN_PER_GROUP, SHOWN_NEAREST, SHOWN_SUGGESTIONS = 12, 6, 12
 SUSPECT_BELOW = 0.1  # the probability of a support's own class
+SUSPECT_STRANGENESS = 0.5  # a support that is like no class at all is a new look, not a mistake
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,41 +75,29 @@ def suggestions(profiles: Profiles, slide: Slide) -> Steps[list[Patch]]:
 def support_groups(profiles: Profiles, class_id: int) -> Steps[tuple[dict[int, int], list[Group]]]:
     """How many supports of each class may be mislabelled; and one class's, those first, then by prototype."""
     table = yield from support_table(profiles)
-    if (chances := profiles.workspace.kept("held out", profiles.project)) is None:
-        chances = yield from held_out_chances(profiles, table, stroke_folds(profiles, table))
-        profiles.workspace.put("held out", profiles.project, chances)
-    chances, own = chances.copy(), table.class_ids == class_id
+    if (rivals := profiles.workspace.kept("rivals", profiles.project)) is None:
+        rivals = profiles.workspace.put("rivals", profiles.project, (yield from _rivals(profiles, table)))
+    own = table.class_ids == class_id
     prototypes, offsets = np.zeros(len(own), int), np.zeros(len(own))
-    for scanner in np.unique(table.scanners).tolist():
+    for scanner in np.unique(table.scanners[own]).tolist():
         classifier = yield from profiles.method.classifier(
             (yield from profiles.model([scanner])), profiles.workspace
         )
-        if (rows := own & (table.scanners == scanner)).any():
-            distances = classifier.distances(table.vectors[rows])[
-                :, classifier.prototypes.class_ids == class_id
-            ]
-            prototypes[rows], offsets[rows] = distances.argmin(1), distances.min(1)
-        if (untested := (table.scanners == scanner) & ~chances.any(1)).any():
-            chances[np.ix_(untested, classifier.class_ids)] = classifier.probabilities(
-                table.vectors[untested]
-            )
-    suspects = (chances[np.arange(len(own)), table.class_ids] < SUSPECT_BELOW) & (chances.max(1) > 0.5)
-    suspect = own & suspects
+        rows = own & (table.scanners == scanner)
+        distances = classifier.distances(table.vectors[rows])[:, classifier.prototypes.class_ids == class_id]
+        prototypes[rows], offsets[rows] = distances.argmin(1), distances.min(1)
     groups = []
     for prototype in [None, *np.unique(prototypes[own]).tolist()]:
         yield Progress("Reading the supports")
-        if prototype is None:
-            rows = np.flatnonzero(suspect)[np.argsort(chances[suspect, class_id])]
-        else:  # from the most typical to the least
-            rows = np.flatnonzero(own & ~suspect & (prototypes == prototype))
-            rows = rows[np.argsort(offsets[rows])]
-        shown = rows[spread_out(len(rows), SHOWN_PER_GROUP)]
-        patches = [
-            _support(profiles, table, row, looks_like=int(chances[row].argmax()) if suspect[row] else None)
-            for row in shown
-        ]
+        rows = np.flatnonzero(
+            own & (rivals > 0 if prototype is None else (rivals == 0) & (prototypes == prototype))
+        )
+        shown = rows[np.argsort(offsets[rows])][
+            spread_out(len(rows), SHOWN_PER_GROUP)
+        ]  # most typical to least
+        patches = [_support(profiles, table, row, looks_like=int(rivals[row]) or None) for row in shown]
         groups += [Group(prototype, len(rows), patches)] if patches else []
-    return Counter(table.class_ids[suspects].tolist()), groups
+    return Counter(table.class_ids[rivals > 0].tolist()), groups
 
 
 def explain(profiles: Profiles, slide: Slide, x: float, y: float) -> Steps[Explanation]:
@@ -132,6 +121,20 @@ def explain(profiles: Profiles, slide: Slide, x: float, y: float) -> Steps[Expla
             nearest.append(_support(profiles, table, row, distance=float(apart[row])))
     patch = _patch(profiles, slide.fingerprint, slide.grid.centres(cell)[0], predicted)
     return Explanation(patch, sorted(classes, key=lambda each: -each.probability), nearest)
+
+
+def _rivals(profiles: Profiles, table: SupportTable) -> Steps[np.ndarray]:
+    """For each support, the class that the other strokes would surely give it instead, or 0."""
+    folds, rivals = stroke_folds(profiles, table), np.zeros(len(table.class_ids), int)
+    # A wrong stroke makes right ones look wrong too, so suspects are tested again without each other.
+    for _ in range(2):
+        chances, strangeness = yield from hold_out(profiles, table, folds, distrusted=rivals > 0)
+        is_wrong = (chances[np.arange(len(folds)), table.class_ids] < SUSPECT_BELOW) & (chances.max(1) > 0.5)
+        rivals = np.where(
+            chances.any(1), chances.argmax(1) * (is_wrong & (strangeness < SUSPECT_STRANGENESS)), rivals
+        )
+        folds = np.where(rivals > 0, folds, -1)
+    return rivals
 
 
 def _classifier(profiles: Profiles, slide: Slide) -> Steps[tuple[str, Classifier]]:
