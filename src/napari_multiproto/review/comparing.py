@@ -14,7 +14,7 @@ from ..methods.profiles import Profiles
 from ..progress import Steps
 from ..settings import BLOCK_CELLS, TILES
 from ..slide import Slide
-from .holding_out import hold_out, stroke_folds, support_table
+from .holding_out import held_out_chances, stroke_folds, support_table
 
 PICTURE_PX = 480
 WIDEST_PIXEL_BLOCKS = 4  # PolarNet would take minutes over a wider view
@@ -55,7 +55,9 @@ def compare(profiles: Profiles, slide: Slide, view: Box) -> Steps[Comparison]:
         for each, place in zip(table.slides, table.places, strict=True)
     )
     clicked = (table.scanners == scanner) & [bool(each and each.clicked) for each in regions]
-    chances, _ = yield from hold_out(profiles, table, np.where(clicked, stroke_folds(profiles, table), -1))
+    chances = yield from held_out_chances(
+        profiles, table, np.where(clicked, stroke_folds(profiles, table), -1)
+    )
     rows, count = chances.any(1), project.patch_count(scanner)
     if not rows.any():
         return Comparison(before, after, changed, 0, 0, 0)

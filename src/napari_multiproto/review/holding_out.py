@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -16,7 +15,7 @@ from ..methods.few_shot import Examples
 from ..methods.profiles import Profiles
 from ..progress import Progress, Steps
 from ..prototypes.classifier import Classifier
-from ..settings import CELL_UM, DEFAULTS
+from ..settings import CELL_UM
 
 FOLDS = 5
 
@@ -48,11 +47,6 @@ class SupportTable:
         )
 
 
-class HeldOut(NamedTuple):
-    chances: np.ndarray  # (rows, class ids); all 0 for a row that could not be tested
-    strangeness: np.ndarray
-
-
 def support_table(profiles: Profiles) -> Steps[SupportTable]:
     examples = {}
     for scanner in profiles.project.marked_scanners:
@@ -65,10 +59,10 @@ def cross_validate(profiles: Profiles) -> Steps[Accuracy]:
     table, classes = (yield from support_table(profiles)), profiles.project.marked_classes()
     if sum(len({*table.slides[table.class_ids == each.id]}) > 1 for each in classes) > 1:
         slides, slide_of_row = np.unique(table.slides, return_inverse=True)
-        chances, _ = yield from hold_out(profiles, table, slide_of_row % FOLDS, whole_slides=True)
+        chances = yield from held_out_chances(profiles, table, slide_of_row % FOLDS, whole_slides=True)
         basis = f"Each of {len(slides)} slides was held out whole. A class needs to be marked on two."
     else:
-        chances, _ = yield from hold_out(profiles, table, stroke_folds(profiles, table))
+        chances = yield from held_out_chances(profiles, table, stroke_folds(profiles, table))
         basis = (
             "Whole strokes were held out, with all that lies near them. A class needs two that are apart. "
             "Expect less on other slides."
@@ -76,8 +70,8 @@ def cross_validate(profiles: Profiles) -> Steps[Accuracy]:
     return Accuracy.of(classes, table.class_ids, chances.argmax(1), basis)
 
 
-def stroke_folds(profiles: Profiles, table: SupportTable) -> np.ndarray:
-    """A fold for each row. A class's strokes take turns, and those that nearly touch go together."""
+def stroke_groups(profiles: Profiles, table: SupportTable) -> np.ndarray:
+    """A number for each row's stroke. A class's strokes that nearly touch count as one."""
     groups = np.zeros(len(table.slides), int)
     for entry in profiles.project.slides:
         for class_id in np.unique(table.class_ids[on_slide := table.slides == entry.fingerprint]):
@@ -86,25 +80,22 @@ def stroke_folds(profiles: Profiles, table: SupportTable) -> np.ndarray:
             pairs = tree.query(shapes, "dwithin", _reach_px(profiles, entry.fingerprint))
             _, group = sparse.csgraph.connected_components(sparse.coo_array((np.ones(pairs.shape[1]), pairs)))
             groups[rows] = groups.max() + 1 + group[tree.nearest(shapely.points(table.places[rows]))]
+    return groups
+
+
+def stroke_folds(profiles: Profiles, table: SupportTable) -> np.ndarray:
+    """A fold for each row. A class's strokes take turns."""
+    groups = stroke_groups(profiles, table)
     for turn, class_id in enumerate(np.unique(table.class_ids)):
         rows = table.class_ids == class_id
         groups[rows] = np.unique(groups[rows], return_inverse=True)[1] + turn
     return groups % FOLDS
 
 
-def hold_out(
-    profiles: Profiles,
-    table: SupportTable,
-    folds: np.ndarray,
-    *,
-    whole_slides: bool = False,
-    distrusted: np.ndarray | bool = False,
-) -> Steps[HeldOut]:
-    """A row is not tested where its fold is negative, or holds all of its class.
-
-    No fit uses the rows that are `distrusted`.
-    """
-    strangeness = np.zeros(len(folds))
+def held_out_chances(
+    profiles: Profiles, table: SupportTable, folds: np.ndarray, *, whole_slides: bool = False
+) -> Steps[np.ndarray]:
+    """Each row's probabilities by class id: all 0 where its fold is negative or holds all its class."""
     chances, k = np.zeros((len(folds), 256), np.float32), profiles.settings.k
     for fold in np.unique(folds[folds >= 0]):
         yield Progress("Testing on held-out supports", int(fold), int(folds.max()) + 1)
@@ -112,7 +103,7 @@ def hold_out(
             marked = {}
             for name, classes in (yield from profiles.examples_for(scanner)).items():
                 kept = {
-                    class_id: ~_is_near(profiles, each, table, (folds == fold) | distrusted, whole_slides)
+                    class_id: ~_is_near(profiles, each, table, folds == fold, whole_slides)
                     for class_id, each in classes.items()
                 }
                 marked[name] = {
@@ -129,10 +120,7 @@ def hold_out(
                     & np.isin(table.class_ids, classifier.class_ids)
                 )
                 chances[np.ix_(rows, classifier.class_ids)] = classifier.probabilities(table.vectors[rows])
-                strangeness[rows] = classifier.strangeness(
-                    classifier.outputs(table.vectors[rows]), DEFAULTS.unsure
-                )
-    return HeldOut(chances, strangeness)
+    return chances
 
 
 def _is_near(

@@ -16,12 +16,11 @@ from ..prototypes.classifier import Classifier
 from ..prototypes.suggestions import suggest
 from ..prototypes.supports import spread_out
 from ..slide import Slide
-from .holding_out import SupportTable, hold_out, stroke_folds, support_table
+from .holding_out import SupportTable, stroke_groups, support_table
+from .mislabelled import rival_classes
 
 THUMBNAIL_PX = 96
 SHOWN_PER_GROUP, SHOWN_NEAREST, SHOWN_SUGGESTIONS = 12, 6, 12
-SUSPECT_BELOW = 0.1  # the probability of a support's own class
-SUSPECT_STRANGENESS = 0.5  # a support that is like no class at all is a new look, not a mistake
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,17 +123,13 @@ def explain(profiles: Profiles, slide: Slide, x: float, y: float) -> Steps[Expla
 
 
 def _rivals(profiles: Profiles, table: SupportTable) -> Steps[np.ndarray]:
-    """For each support, the class that the other strokes would surely give it instead, or 0."""
-    folds, rivals = stroke_folds(profiles, table), np.zeros(len(table.class_ids), int)
-    # A wrong stroke makes right ones look wrong too, so suspects are tested again without each other.
-    for _ in range(2):
-        chances, strangeness = yield from hold_out(profiles, table, folds, distrusted=rivals > 0)
-        is_wrong = (chances[np.arange(len(folds)), table.class_ids] < SUSPECT_BELOW) & (chances.max(1) > 0.5)
-        rivals = np.where(
-            chances.any(1), chances.argmax(1) * (is_wrong & (strangeness < SUSPECT_STRANGENESS)), rivals
-        )
-        folds = np.where(rivals > 0, folds, -1)
-    return rivals
+    scanner = str(table.scanners[0])
+    classifier = yield from profiles.method.classifier(
+        (yield from profiles.model([scanner])), profiles.workspace
+    )
+    # Not whitened: the metric has learnt to overlook whatever sets a wrong stroke apart.
+    points = ((yield from _carried(profiles, table, scanner)) / classifier.metric.spread).astype(np.float32)
+    return rival_classes(points, table.class_ids, stroke_groups(profiles, table))
 
 
 def _classifier(profiles: Profiles, slide: Slide) -> Steps[tuple[str, Classifier]]:
