@@ -35,7 +35,7 @@ def embedded_windows(monkeypatch):
 def test_the_tuned_path_agrees_with_plain_timm(slide):
     embedder = load_embedder("fast", "auto")
     window = embedder.read(slide, Box(20, 20, 24, 26))
-    plain = timm.create_model(embedder.preset.timm_name, pretrained=True, features_only=True).eval()
+    plain = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
     image = (window / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     with torch.no_grad():
         stages = plain(torch.tensor(image, dtype=torch.float32).permute(2, 0, 1)[None])[:4]
@@ -94,7 +94,7 @@ def test_other_precisions_and_gpu_sized_batches_agree(slide, monkeypatch, dtype)
     ]
     expected = [usual.embed([each])[0].astype(float) for each in windows]
     monkeypatch.setattr(devices.Device, "is_cpu", False)
-    found = Embedder("fast", devices.Device(torch.device("cpu"), dtype)).embed(windows)
+    found = Embedder(usual.source, devices.Device(torch.device("cpu"), dtype)).embed(windows)
     for each, reference in zip(found, expected, strict=True):
         assert np.linalg.norm(each - reference) < 0.03 * np.linalg.norm(reference)
 
@@ -138,7 +138,7 @@ def test_the_cache_is_keyed_by_pixel_size_preset_and_weights(slide, monkeypatch)
 
     keys = [key(slide, "fast"), key(mp.open_slide(slide.path, 0.5), "fast"), key(slide, "accurate")]
     embedder = load_embedder("fast", "auto")
-    monkeypatch.setattr(embedder, "weights", replace(embedder.weights, sha256="other"))
+    monkeypatch.setattr(embedder, "source", replace(embedder.source, sha256="other"))
     assert len({*keys, key(slide, "fast")}) == 4
 
 

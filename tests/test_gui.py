@@ -237,7 +237,7 @@ def test_failures_are_messages_and_the_open_slide_stays(marked, tmp_path, slide_
         raise EmbedderError("Can't download the weights")
 
     monkeypatch.setattr("napari_multiproto.embedding.embedder.load_embedder", offline)
-    marked.dock.classify.fields["embedder"].value = "accurate"
+    marked.dock.classify.embedder.activated.emit(1)
     marked.wait()
     assert "Can't download" in marked.problem
     assert len(marked.marks) == 8
@@ -298,7 +298,7 @@ def test_a_failing_autosave_is_shown_and_loses_nothing(marked, tmp_path, monkeyp
 @pytest.mark.parametrize("action", ["cancel", "close dock", "close viewer", 0, 1, 2])
 def test_interrupting_a_job_is_safe(marked, cold_cache, tmp_path, action):
     marked.drag((900, 900))
-    marked.dock.classify.fields["embedder"].value = "accurate"
+    marked.dock.classify.embedder.activated.emit(1)
     wait_until(lambda: marked.dock.status.cancel.isEnabled())
     if action == "cancel":
         marked.click(marked.dock.status.cancel)

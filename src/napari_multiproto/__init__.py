@@ -19,12 +19,15 @@ if TYPE_CHECKING:
         predict_patches,
         predict_project,
         predict_region,
+        train,
+        train_patches,
     )
     from .model import Model
     from .project import Project
     from .project_file import load_project, save_project
     from .slide import open_slide
     from .slide.pyramid import dask_pyramid
+    from .training.recipes import Recipe, recipe_named
 
 # Loaded on first use: napari imports this package at start-up, and `--help` should be instant.
 _LAZY = {
@@ -40,7 +43,10 @@ _LAZY = {
         "predict_patches",
         "predict_project",
         "predict_region",
+        "train",
+        "train_patches",
     ),
+    "training.recipes": ("Recipe", "recipe_named"),
     "model": ("Model",),
     "project": ("Project",),
     "project_file": ("load_project", "save_project"),
@@ -54,6 +60,7 @@ __all__ = [
     "Model",
     "MultiprotoError",
     "Project",
+    "Recipe",
     "Settings",
     "__version__",
     "adapt",
@@ -69,7 +76,10 @@ __all__ = [
     "predict_patches",
     "predict_project",
     "predict_region",
+    "recipe_named",
     "save_project",
+    "train",
+    "train_patches",
 ]
 
 

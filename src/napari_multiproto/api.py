@@ -18,6 +18,8 @@ from .progress import OnProgress, Steps, drain
 from .project import Project
 from .settings import DEFAULT_DEVICE, DEFAULTS, Settings
 from .slide import Slide, open_slide
+from .training.recipes import RECIPES, Recipe
+from .training.record import Record
 from .workspace import Workspace
 
 
@@ -105,6 +107,34 @@ def evaluate_patches(
 
     steps = evaluating.evaluate_patches(model, Path(patches), mpp, slide_pattern, scanner, Workspace(device))
     return _reported(steps, folder, on_progress)
+
+
+def train(
+    project: Project,
+    folder: PathLike,
+    *,
+    recipe: Recipe = RECIPES["default"],
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Record:
+    """Train an embedder on a project's marks. `folder` then serves as the setting `embedder`."""
+    return drain(pipeline.train(project, Path(folder), recipe, Workspace(device)), on_progress)
+
+
+def train_patches(
+    patches: PathLike,
+    folder: PathLike,
+    *,
+    mpp: float | None = None,
+    slide_pattern: str | None = None,
+    recipe: Recipe = RECIPES["default"],
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Record:
+    """The same on patches, one folder a class. `slide_pattern` finds the slide in a patch's file name."""
+    return drain(
+        pipeline.train_patches(Path(patches), mpp, slide_pattern, Path(folder), recipe, device), on_progress
+    )
 
 
 def predict(

@@ -13,11 +13,14 @@ from safetensors import SafetensorError
 
 from .annotations.classes import TissueClass, check_distinct, name_key
 from .documents import Document, damaged, parse_document
+from .embedding.bundle import Bundle
+from .embedding.presets import Encoder
 from .errors import MultiprotoError, StorageError
 from .files import PathLike, read_bytes, require_suffix, write_bytes
-from .settings import MODEL_SUFFIX, UNKNOWN_SCANNER, Settings
+from .settings import MAX_FILE_BYTES, MODEL_SUFFIX, UNKNOWN_SCANNER, Settings
 
 HEADER_KEY = "napari-multiproto"
+BUNDLE_KEY = "embedder"
 PER_CLASS = ("supports", "evidence", "context")  # each followed by a class id
 PROTOTYPE_AXES = {"prototypes.weights": 1, "prototypes.offsets": 0, "metric.centres": 0, "novelty.centres": 0}
 
@@ -32,6 +35,7 @@ class _Description(Document):
     settings: Settings
     scanners: tuple[str, ...] = (UNKNOWN_SCANNER,)
     mpp: float | None = None
+    bundled_encoder: Encoder | None = None
     weights_sha256: str | None
     arrays_sha256: str
 
@@ -45,6 +49,7 @@ class Model:
     weights_sha256: str | None
     profiles: Mapping[str, Profile] = field(repr=False)  # by scanner
     mpp: float | None = None  # at which its network sees a slide
+    bundle: Bundle | None = None  # its embedder, unless a hub has that
 
     @property
     def scanners(self) -> tuple[str, ...]:
@@ -89,14 +94,21 @@ class Model:
             settings=self.settings,
             scanners=self.scanners,
             mpp=self.mpp,
+            bundled_encoder=self.bundle.encoder if self.bundle else None,
             weights_sha256=self.weights_sha256,
             arrays_sha256=self.digest,
         )
-        return safetensors.numpy.save(self._flat(), {HEADER_KEY: description.model_dump_json()})
+        bundled = {BUNDLE_KEY: np.frombuffer(self.bundle.weights, np.uint8)} if self.bundle else {}
+        return safetensors.numpy.save(self._flat() | bundled, {HEADER_KEY: description.model_dump_json()})
 
     def save(self, path: PathLike) -> None:
         require_suffix(Path(path), MODEL_SUFFIX, "a model")
-        write_bytes(Path(path), self.to_bytes())
+        if len(content := self.to_bytes()) > MAX_FILE_BYTES:
+            raise StorageError(
+                f"With its embedder, the model would be over {MAX_FILE_BYTES >> 30} GiB. Fit it with the "
+                "embedder's name on the hub in place of a folder."
+            )
+        write_bytes(Path(path), content)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -115,12 +127,16 @@ class Model:
             ) from error
         stored = parse_document(_Description, text, path, "model")
         check_distinct(stored.classes)
+        weights = arrays.pop(BUNDLE_KEY, np.empty(0)).tobytes()
+        bundle = Bundle.of(stored.bundled_encoder, weights) if stored.bundled_encoder else None
+        if bundle and bundle.name != stored.settings.embedder:
+            raise damaged(path, "model", "its embedder's checksum is wrong")
         profiles: dict[str, dict[str, np.ndarray]] = {}
         for key, array in arrays.items():
             index, _, name = key.rpartition("/")
             profiles.setdefault(index or "0", {})[name] = array
         named = {name: profiles.get(str(index), {}) for index, name in enumerate(stored.scanners)}
-        model = cls(stored.classes, stored.settings, stored.weights_sha256, named, stored.mpp)
+        model = cls(stored.classes, stored.settings, stored.weights_sha256, named, stored.mpp, bundle)
         if model.digest != stored.arrays_sha256 or not (named and all(named.values())):
             raise damaged(path, "model", "its checksum is wrong")
         return model

@@ -12,6 +12,9 @@ contributions:
     - id: napari-multiproto.review
       title: Review
       python_name: napari_multiproto.gui.docks.review:ReviewDock
+    - id: napari-multiproto.train
+      title: Train an embedder
+      python_name: napari_multiproto.gui.docks.train:TrainDock
     - id: napari-multiproto.read
       title: Open a whole-slide image
       python_name: napari_multiproto.gui.reader:get_reader
@@ -34,6 +37,8 @@ contributions:
       display_name: Adapt to a scanner
     - command: napari-multiproto.review
       display_name: Review
+    - command: napari-multiproto.train
+      display_name: Train an embedder
   readers:
     # Not *.tif, *.png or *.jpg: napari would then ask which plugin to use for every ordinary image.
     - command: napari-multiproto.read

@@ -20,11 +20,14 @@ from .geometry import Box
 from .mask import Mask, resample
 from .methods import few_shot_named, method_named, profiles_of
 from .model import Model
-from .progress import Steps
+from .progress import Progress, Steps
 from .project import Project
 from .prototypes.supports import spread_out
 from .settings import FEW_SHOT, MAX_REGION_PIXELS, UNKNOWN_SCANNER, Settings
 from .slide import Slide, open_slide
+from .training.patch_set import from_folders, from_project
+from .training.recipes import Recipe
+from .training.record import Record
 from .workspace import Workspace
 
 if TYPE_CHECKING:
@@ -50,6 +53,23 @@ def fit_patches(folder: Path, mpp: float | None, settings: Settings, workspace: 
     patches = patches_by_class(folder)
     open_slide(next(iter(patches.values()))[0], mpp).require_mpp()
     return (yield from method_named(settings.method).fit_patches(patches, mpp, settings, workspace))
+
+
+def train(project: Project, folder: Path, recipe: Recipe, workspace: Workspace) -> Steps[Record]:
+    require_two_classes(project.marked_classes())
+    yield Progress("Starting")
+    from .training import run
+
+    return (yield from run.train(from_project(project, recipe, workspace), folder, recipe, workspace.device))
+
+
+def train_patches(
+    patches: Path, mpp: float | None, slide_pattern: str | None, folder: Path, recipe: Recipe, device: str
+) -> Steps[Record]:
+    open_slide(find_patches(patches)[0], mpp).require_mpp()
+    from .training import run
+
+    return (yield from run.train(from_folders(patches, mpp, slide_pattern, recipe), folder, recipe, device))
 
 
 def prepare(

@@ -14,6 +14,7 @@ from shapely.geometry.base import BaseGeometry
 from .annotations.classes import TissueClass, check_distinct, find_class, new_class
 from .annotations.geojson import read_geojson
 from .annotations.marks import ERASER, Mark, Painting
+from .embedding.bundle import lasting_name
 from .errors import AnnotationError, MultiprotoError, SlideError
 from .files import PathLike
 from .model import Model, find_scanner
@@ -143,7 +144,7 @@ class Project:
     def with_model(self, model: Model | None) -> "Project":
         """Build on a model, taking its settings, and its classes by name."""
         if model is None:
-            return replace(self, base=None)
+            return self._based_on(None)
         if "prototypes.class_ids" not in model.arrays:
             raise MultiprotoError(
                 f"A {model.settings.method} model has no supports to build on. Fit one with the method "
@@ -188,6 +189,8 @@ class Project:
         return self._with_entry(replace(entry, marks=(*entry.marks, Mark(ERASER, rubbed, 0.01))))
 
     def with_settings(self, **changes: Any) -> "Project":
+        if "embedder" in changes:
+            changes["embedder"] = lasting_name(str(changes["embedder"]))
         return replace(self, settings=replace(self.settings, **changes))
 
     def with_class(self, name: str | None = None, color: str | None = None) -> "Project":
@@ -206,7 +209,7 @@ class Project:
         )
         classes = tuple(each for each in self.classes if each.id != class_id)
         base = self.base and self.base.renumbered({each.id: each.id for each in classes})
-        return replace(self, classes=classes, slides=tuple(slides), base=base)
+        return replace(self._based_on(base), classes=classes, slides=tuple(slides))
 
     def with_marks(self, slide: Slide, *marks: Mark) -> "Project":
         if unknown := {mark.class_id for mark in marks} - {ERASER, *(each.id for each in self.classes)}:
@@ -247,6 +250,15 @@ class Project:
                 project = replace(project, classes=(*project.classes, known))
             ids[each.id] = known.id
         return project, ids
+
+    def _based_on(self, base: Model | None) -> "Project":
+        """A bundled embedder leaves with its model."""
+        is_leaving = self.base and self.base.bundle and not base
+        return replace(
+            self,
+            base=base,
+            settings=replace(self.settings, embedder=DEFAULTS.embedder) if is_leaving else self.settings,
+        )
 
     def _with_entry(self, entry: MarkedSlide) -> "Project":
         by_fingerprint = {each.fingerprint: each for each in (*self.slides, entry)}

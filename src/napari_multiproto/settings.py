@@ -24,6 +24,7 @@ PLAUSIBLE_MPP = (0.05, 10.0)
 TILES, POLARNET = "prototypes", "polarnet"
 FEW_SHOT = (TILES, POLARNET)  # the methods that work from supports
 METHODS = (*FEW_SHOT, "polarnet-1", "polarnet-2", "fcn")
+EMBEDDER_MPP_RANGE = (0.2, 2.0)
 K_RANGE = (1, 10)
 TILE_UM_RANGE = (CELL_UM, CELL_UM * BLOCK_CELLS)
 MAX_SLIDE_SIDE_UM = 500_000
@@ -50,6 +51,7 @@ DISPLAY_BYTES = 192 << 20
 INTERACTIVE_MEMORY_BYTES = 640 << 20
 BATCH_MEMORY_BYTES = 128 << 20
 SCORE_MEMORY_BYTES = 96 << 20
+TRAINING_PATCH_BYTES = 1 << 30
 
 OVERLAY_OPACITY = 0.4
 BRUSH_SCREEN_PX = 16
@@ -67,6 +69,7 @@ class Settings:
     unsure: float = 0.5  # how readily tissue counts as unlike every class: 0 is never, 1 the most
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "embedder", os.fspath(self.embedder))  # a folder may come as a Path
         if self.method not in METHODS:
             raise MultiprotoError(
                 f"There is no method called “{self.method}”. Choose from {', '.join(METHODS)}."

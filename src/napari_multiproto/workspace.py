@@ -61,11 +61,11 @@ class Workspace:
         return device
 
     def embedder(self, name: str) -> Steps["Embedder"]:
-        if not (embedder := self.kept("embedder", name)):
+        if not (embedder := self.kept(("embedder", name), name)):
             yield Progress("Loading the embedder (downloaded on first use)")
             from .embedding.embedder import load_embedder
 
-            embedder = self.put("embedder", name, load_embedder(name, self.device))
+            embedder = self.put(("embedder", name), name, load_embedder(name, self.device))
             self.device_in_use = str(embedder.device)
         return embedder
 
@@ -74,9 +74,9 @@ class Workspace:
         if isinstance(source, Settings):
             return (yield from self.embedder(source.embedder))
         embedder = yield from self.embedder(source.settings.embedder)
-        if embedder.weights.sha256 != source.weights_sha256:
+        if embedder.source.sha256 != source.weights_sha256:
             raise EmbedderError(
-                f"The model was fitted with other weights than {embedder.weights.path}. Fit it again here."
+                f"The model was fitted with other weights than {source.settings.embedder} has. Fit it again."
             )
         return embedder
 

@@ -75,8 +75,8 @@ def report_results(results: "Results") -> None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[OnProgress]:
-    if not sys.stderr.isatty():
+def progress_bar(shown: bool = True) -> Iterator[OnProgress]:
+    if not (shown and sys.stderr.isatty()):
         yield None
         return
     from rich.console import Console

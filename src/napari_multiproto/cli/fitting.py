@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..embedding.presets import PRESETS, preset_named
+from ..embedding.presets import PRESETS
 from ..errors import MultiprotoError
 from ..files import check_writable, require_suffix
 from ..settings import DEFAULT_DEVICE, DEFAULTS, METHODS, MODEL_SUFFIX
@@ -21,7 +21,10 @@ def fit(
         str | None, typer.Option(help=f"{', '.join(METHODS)}. Default: {DEFAULTS.method}.")
     ] = None,
     embedder: Annotated[
-        str | None, typer.Option(help=f"{', '.join(PRESETS)}. Default: {DEFAULTS.embedder}.")
+        str | None,
+        typer.Option(
+            help=f"{', '.join(PRESETS)}, a timm or hub name, or a folder. Default: {DEFAULTS.embedder}."
+        ),
     ] = None,
     k: Annotated[int | None, typer.Option("-k", help=f"Prototypes a class. Default: {DEFAULTS.k}.")] = None,
     tile_um: Annotated[
@@ -37,7 +40,6 @@ def fit(
     given: dict[str, Any] = {"method": method, "embedder": embedder, "k": k, "tile_um": tile_um}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = replace(DEFAULTS, **changes)
-    preset_named(settings.embedder)
     project = gather(inputs, patches, slide_mpp)
     check_writable(output.parent)
     with progress_bar() as on_progress:

@@ -31,6 +31,14 @@ class Device:
     def batch_pixels(self) -> int:
         return self.batch_blocks * BLOCK_PIXELS
 
+    @property
+    def training_dtype(self) -> torch.dtype:
+        if self.torch_device.type == "cuda":
+            return (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
+        return self.dtype if self.is_cpu else torch.float32
+
     def turn(self) -> AbstractContextManager[object]:
         """A GPU runs one batch at a time, while the other threads read the next ones."""
         return nullcontext() if self.is_cpu else _gpu

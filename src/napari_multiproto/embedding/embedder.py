@@ -4,11 +4,10 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from ..errors import EmbedderError
 from ..geometry import Box
@@ -16,8 +15,8 @@ from ..slide import Slide
 from ..threads import one_core
 from .device import Device, choose_device
 from .network import Backbone
-from .presets import preset_named
-from .weights import fetch_weights
+from .pooling import HALO_PX, pooled_features
+from .sources import Source, find_source
 
 _loading = threading.RLock()
 
@@ -25,21 +24,21 @@ _loading = threading.RLock()
 class Embedder:
     """Safe to share between threads. The network is built when a block first needs it."""
 
-    def __init__(self, name: str, device: Device) -> None:
-        self.name, self.preset, self.device = name, preset_named(name), device
-        self.weights = fetch_weights(self.preset.timm_name)
+    def __init__(self, source: Source, device: Device) -> None:
+        self.source, self.encoder, self.device = source, source.encoder, device
         self._backbone: Backbone | None = None
 
     @property
     def identity(self) -> str:
         """All that decides the vectors, apart from the pixels."""
-        return f"{self.preset} {self.weights.sha256} {self.device.dtype}"
+        return f"{self.encoder} {self.source.sha256} {self.device.dtype}"
 
     @contextmanager
     def running(self) -> Iterator[Backbone]:
         try:
             with _loading:
-                self._backbone = self._backbone or Backbone(self.preset, self.weights, self.device)
+                if self._backbone is None:
+                    self._backbone = Backbone(self.encoder, self.source.state()).for_inference(self.device)
             with self.device.turn(), one_core(), torch.inference_mode():
                 yield self._backbone
         except torch.OutOfMemoryError as error:
@@ -55,8 +54,8 @@ class Embedder:
 
     def read(self, slide: Slide, cells: Box) -> np.ndarray:
         """The pixels of a box of cells at the working resolution, with their halo."""
-        frame = cells.scale(self.preset.cell_px).grow(self.preset.halo_px)
-        return slide.read(frame, slide.grid.cell_px / self.preset.cell_px, mirror=True)
+        frame = cells.scale(self.encoder.cell_px).grow(HALO_PX)
+        return slide.read(frame, slide.grid.cell_px / self.encoder.cell_px, mirror=True)
 
     def embed(self, windows: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For each window from `read`, its cells' float16 vectors as (rows, columns, features)."""
@@ -69,29 +68,22 @@ class Embedder:
             for batch in (indices[start : start + size] for start in range(0, len(indices), size)):
                 with self.running() as backbone:
                     pixels = torch.from_numpy(np.stack([windows[index] for index in batch]))
-                    pooled = self.pooled(backbone(pixels), height, self.preset.cell_px)
+                    pooled = pooled_features(backbone, pixels, self.encoder.cell_px)
                     vectors.update(zip(batch, pooled.permute(0, 2, 3, 1).half().cpu().numpy(), strict=True))
+        if not all(np.isfinite(each[0, 0]).all() for each in vectors.values()):
+            raise EmbedderError(
+                f"The network gave values that are not numbers on {self.device}. Try the device cpu."
+            )
         return [np.ascontiguousarray(vectors[index]) for index in range(len(windows))]
 
-    def pooled(self, stages: Sequence[torch.Tensor], height_px: int, side_px: int) -> torch.Tensor:
-        """The stages without their halo, averaged over squares of `side_px` input pixels and joined."""
-        joined = []
-        for features in stages:
-            stride = height_px // features.shape[2]
-            halo = self.preset.halo_px // stride
-            if stride > side_px:
-                finer = functional.interpolate(features, scale_factor=stride // side_px, mode="bilinear")
-                features, stride, halo = finer, side_px, self.preset.halo_px // side_px
-            joined.append(functional.avg_pool2d(features[:, :, halo:-halo, halo:-halo], side_px // stride))
-        return torch.cat(joined, 1)
 
-
-@cache
-def _embedder(name: str, device: Device) -> Embedder:
-    return Embedder(name, device)
+@lru_cache(3)
+def _embedder(source: Source, device: Device, is_bundled: bool) -> Embedder:
+    return Embedder(source, device)
 
 
 def load_embedder(name: str, device: str) -> Embedder:
-    """One instance a process for each name and device."""
+    """One instance a process for each network and device, under whatever name."""
     with _loading:
-        return _embedder(name, choose_device(device))
+        chosen, source = choose_device(device), find_source(name)
+        return _embedder(source, chosen, bool(source.bundle))

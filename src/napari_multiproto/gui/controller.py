@@ -64,7 +64,8 @@ class Controller(QObject):
         self.device, self.live_update = DEFAULT_DEVICE, True
         self.message, self.message_is_problem, self.save_problem = "", False, ""
         self.opening, self.classifying, self.writing = Runner(), Runner(), Runner()
-        for runner in self.runners:
+        self.training = Runner()  # outlives a slide, and has its own bar and Stop
+        for runner in (*self.runners, self.training):
             runner.failed.connect(self.report)
             runner.busy_changed.connect(self.changed)
         self.side_runners: list[Runner] = []
@@ -213,7 +214,7 @@ class Controller(QObject):
         # As Python exits, Qt deletes objects in any order; jobs and saves are then seen to by exit handlers.
         with suppress(RuntimeError):
             self.blockSignals(True)
-            for runner in (*self.runners, *self.side_runners):
+            for runner in (*self.runners, *self.side_runners, self.training):
                 runner.cancel()
             if self.session:
                 self.session.scene.stop_drawing()
@@ -221,7 +222,7 @@ class Controller(QObject):
 
     def shut_down(self) -> None:
         """The dock is gone, but the viewer goes on."""
-        for runner in self.runners:
+        for runner in (*self.runners, self.training):
             runner.cancel()
         self.close_slide()
         log.removeHandler(self._warnings)

@@ -7,7 +7,8 @@ import napari
 
 from ..settings import APP_NAME
 
-CLASSIFY, ADAPT, REVIEW = "Classify slide", "Adapt to a scanner", "Review"  # as in napari.yaml
+# As in napari.yaml.
+CLASSIFY, ADAPT, REVIEW, TRAIN = "Classify slide", "Adapt to a scanner", "Review", "Train an embedder"
 
 
 def open_dock(viewer: Any, name: str = CLASSIFY) -> Any:

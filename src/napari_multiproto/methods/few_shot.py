@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -135,7 +135,9 @@ def model_of(
 ) -> Model:
     ids = np.concatenate([each["prototypes.class_ids"] for each in profiles.values()])
     known = tuple(each for each in classes if each.id in ids)
-    return Model(known, settings, embedder.weights.sha256, profiles, CELL_UM / embedder.preset.cell_px)
+    if bundle := embedder.source.bundle:
+        settings = replace(settings, embedder=bundle.name)
+    return Model(known, settings, embedder.source.sha256, profiles, embedder.encoder.mpp, bundle)
 
 
 def evidence_of(regions: Sequence[Region], slide: Slide) -> float:

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ..embedding.embedder import Embedder
 from ..embedding.packing import pack, unpack
+from ..embedding.pooling import pooled_features
 from ..geometry import Block, Box
 from ..memory import BlockMemory
 from ..settings import PIXELS_PER_CELL
@@ -35,9 +36,7 @@ def turned_features(embedder: Embedder, window: np.ndarray, checkpoint: Callable
         for turn in range(4):
             checkpoint()
             turned = torch.from_numpy(np.rot90(window, turn).copy())[None]
-            pooled = embedder.pooled(
-                backbone(turned), turned.shape[1], embedder.preset.cell_px // SITES_PER_CELL
-            )
+            pooled = pooled_features(backbone, turned, embedder.encoder.cell_px / SITES_PER_CELL)
             total = total + pooled[0].float().rot90(-turn, (1, 2))
         return (total / 4).cpu()
 

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import Any
 
-from magicgui.widgets import ComboBox, SpinBox
+from magicgui.widgets import SpinBox
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QLabel
 
-from ...embedding.presets import PRESETS
 from ...settings import CELL_UM, DEFAULTS, K_RANGE, POLARNET, TILE_UM_RANGE, TILES
 from ..controller import Controller
-from ..launch import ADAPT, REVIEW, open_dock
+from ..launch import ADAPT, REVIEW, TRAIN, open_dock
+from .embedder import EmbedderChoice
 from .panel import Panel, button
 
 SWITCH = {
@@ -46,16 +46,15 @@ class ClassifyPanel(Panel):
                 step=CELL_UM,
                 tooltip="Tile size in µm: larger is smoother, smaller follows finer structures",
             ),
-            "embedder": ComboBox(choices=list(PRESETS), tooltip="The embedder"),
         }
         for name, field in self.fields.items():
             field.native.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-            if isinstance(field, SpinBox):
-                field.native.setKeyboardTracking(False)
-                field.native.setStyleSheet("min-width: 50px; padding: 1px 4px;")
-                field.native.editingFinished.connect(field.native.clearFocus)
+            field.native.setKeyboardTracking(False)
+            field.native.setStyleSheet("min-width: 50px; padding: 1px 4px;")
+            field.native.editingFinished.connect(field.native.clearFocus)
             field.changed.connect(partial(self._change, name))
-        k, tile, embedder = (field.native for field in self.fields.values())
+        k, tile = (field.native for field in self.fields.values())
+        self.embedder = EmbedderChoice(controller)
         self.add_row(*self.methods.values(), self.recompute)
         self.add_row(self.live, self.shown, self.outlines)
         self.add_row(QLabel("k"), k, QLabel("Tile µm"), tile)
@@ -65,8 +64,11 @@ class ClassifyPanel(Panel):
         self.review = button(
             "Review…", partial(open_dock, controller.viewer, REVIEW), "Doubt, accuracy and areas"
         )
-        self.add_row(QLabel("Embedder"), embedder)
-        self.add_row(self.adapt, self.review)
+        self.add_row(QLabel("Embedder"), self.embedder)
+        self.train = button(
+            "Train…", partial(open_dock, controller.viewer, TRAIN), "An embedder, on your marks"
+        )
+        self.add_row(self.adapt, self.review, self.train)
 
     def next_step(self) -> str:
         session = self.controller.session
@@ -91,7 +93,8 @@ class ClassifyPanel(Panel):
         is_free = not (
             session and session.document.project.base
         )  # a model fixes what its supports are made with
-        self.fields["embedder"].enabled = is_free
+        self.embedder.setEnabled(is_free)
+        self.embedder.show_name(settings.embedder)
         self.fields["tile_um"].enabled = is_free and settings.method == TILES
         for name, field in self.fields.items():
             value = getattr(settings, name)

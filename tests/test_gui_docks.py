@@ -1,4 +1,4 @@
-"""The slide list and the two side docks, worked with the mouse."""
+"""The slide list and the side docks, worked with the mouse."""
 
 import shutil
 
@@ -9,7 +9,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QMenu, QMessageBox
 
 import napari_multiproto as mp
-from napari_multiproto.gui.launch import ADAPT, REVIEW, open_dock
+from napari_multiproto.gui.launch import ADAPT, REVIEW, TRAIN, open_dock
 from napari_multiproto.settings import UNSURE_ID
 
 from .driver import LEFT, pause, wait_until
@@ -203,3 +203,34 @@ def test_the_side_docks_close_with_the_main_one(user):
     user.viewer.window.remove_dock_widget(user.dock)
     assert not user.viewer.window.dock_widgets
     assert open_dock(user.viewer, REVIEW).controller is open_dock(user.viewer).controller
+
+
+def test_training_in_the_background_and_using_the_result(user, tmp_path, slide, truth, monkeypatch):
+    project = mp.Project().with_class("Tumour").with_class("Stroma")
+    marks = [mp.Mark.stroke(each.id, [deep_point(truth, each.name)], 90) for each in project.classes]
+    mp.save_project(project.with_marks(slide, *marks), tmp_path / "a.mproject")
+    user.open(tmp_path / "a.mproject")
+    user.click(user.dock.classify.train)
+    dock = open_dock(user.viewer, TRAIN)
+    dock.backbone.setText("fast")
+    dock.episodes.setValue(8)
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "mine"))
+    user.click(dock.start_button)
+    user.drag((1000, 1000), (1100, 1000))
+    assert (len(user.marks), user.controller.training.busy) == (3, True)
+    wait_until(lambda: not user.controller.training.busy)
+    assert not dock.plot.pixmap().isNull()
+    user.click(dock.use_button)
+    user.wait()
+    assert (user.dock.classify.embedder.currentText(), user.scene.overlay.is_complete) == ("mine", True)
+
+
+def test_a_restricted_encoder_is_not_chosen_until_its_licence_was_seen(user, slide, monkeypatch):
+    user.open(slide.path)
+    asked, choice = [], user.dock.classify.embedder
+    monkeypatch.setattr(
+        QMessageBox, "question", lambda *texts: asked.extend(texts) or QMessageBox.StandardButton.No
+    )
+    choice.activated.emit(choice.findData("phikon"))
+    assert "Owkin non-commercial" in asked[2]
+    assert (user.project.settings.embedder, choice.currentText()) == ("fast", "fast")

@@ -1,0 +1,1 @@
+"""Training an embedder: Multi-ProtoNet episodes, or the classic baseline."""
