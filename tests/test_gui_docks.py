@@ -212,7 +212,6 @@ def test_training_in_the_background_and_using_the_result(user, tmp_path, slide, 
     user.open(tmp_path / "a.mproject")
     user.click(user.dock.classify.train)
     dock = open_dock(user.viewer, TRAIN)
-    dock.backbone.setText("fast")
     dock.episodes.setValue(8)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "mine"))
     user.click(dock.start_button)

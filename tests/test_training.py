@@ -25,7 +25,7 @@ from napari_multiproto.workspace import Workspace
 
 from .helpers import exported_labels, recalls, write_patches
 
-QUICK = mp.Recipe("fast", patch_px=32, supports=4, queries=2, episodes=6, check_every=2, patches_per_slide=12)
+QUICK = mp.Recipe(patch_px=32, supports=4, queries=2, episodes=6, check_every=2, patches_per_slide=12)
 OPTIONS = {"mpp": 0.8, "slide_pattern": "^(.)_"}
 
 
@@ -263,8 +263,6 @@ def test_two_processes_under_torchrun(tmp_path, patches):
         0.8,
         "--slide-pattern",
         "^(.)_",
-        "--backbone",
-        "fast",
     ]
     arguments += ["--episodes", 2, "--patch-px", 32, "--device", "cpu", "-o", tmp_path]
     launcher = [

@@ -8,7 +8,7 @@ import platformdirs
 
 from .errors import MultiprotoError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 APP_NAME = "napari-multiproto"
 MODEL_SUFFIX = ".mproto"

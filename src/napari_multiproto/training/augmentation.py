@@ -10,6 +10,7 @@ STAINS = torch.tensor([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78
 STAIN_GAIN, STAIN_BIAS = 0.35, 0.04
 HUE_TURN, SATURATION_GAIN = 0.06, 0.4
 DENSITY_GAIN, CROSSTALK, DIMMING, BLUR_SIGMA_UM = 0.6, 0.15, 0.05, 1.2
+UNCHANGED_SHARE = 0.33  # colour does tell tissues apart, and should not be unlearnt
 DARKEST = 1 / 256
 
 
@@ -53,12 +54,13 @@ def change_colours(images: torch.Tensor, mpp: float, generator: torch.Generator)
         return (2 * torch.rand(len(images), *shape, generator=generator) - 1).to(images)
 
     gain = (STAIN_GAIN * around_zero(3) + DENSITY_GAIN * around_zero(1)).exp()
-    images = restain(images, gain, STAIN_BIAS * around_zero(3))
-    images = recolour(images, HUE_TURN * around_zero(), (SATURATION_GAIN * around_zero()).exp())
-    images = rephotograph(images, CROSSTALK * around_zero(3, 3), 1 - DIMMING * around_zero(3).abs())
-    return blur(
-        images, BLUR_SIGMA_UM / mpp * around_zero().clamp_min(0), math.ceil(1.4 * BLUR_SIGMA_UM / mpp)
+    changed = restain(images, gain, STAIN_BIAS * around_zero(3))
+    changed = recolour(changed, HUE_TURN * around_zero(), (SATURATION_GAIN * around_zero()).exp())
+    changed = rephotograph(changed, CROSSTALK * around_zero(3, 3), 1 - DIMMING * around_zero(3).abs())
+    changed = blur(
+        changed, BLUR_SIGMA_UM / mpp * around_zero().clamp_min(0), math.ceil(1.4 * BLUR_SIGMA_UM / mpp)
     )
+    return torch.where(around_zero(1, 1, 1).abs() < UNCHANGED_SHARE, images, changed)
 
 
 def _mix(images: torch.Tensor, matrices: torch.Tensor) -> torch.Tensor:

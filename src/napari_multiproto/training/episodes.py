@@ -12,6 +12,7 @@ from .recipes import Recipe
 
 SPREAD = 2.0  # the root mean square length of standardised features
 CHECKED_SUPPORTS, CHECKED_QUERIES, CHECKED_EPISODES = 60, 100, 8
+FULLY_COUNTED_QUERIES = 30
 
 
 class Episode(NamedTuple):
@@ -89,10 +90,14 @@ def check(features: torch.Tensor, classes: np.ndarray, support_count: int, recip
     rng, generator, scores = np.random.default_rng(0), torch.Generator().manual_seed(0), []
     features, ids = standardised(features) if recipe.standardise else features, torch.from_numpy(classes)
     queries, truth = features[support_count:], ids[support_count:]
+    counts = torch.bincount(truth)[truth]
+    share = (
+        counts.clamp_max(FULLY_COUNTED_QUERIES) / counts
+    )  # or a class's one patch would decide when to stop
+    share /= share.sum()
     for _ in range(CHECKED_EPISODES):
         by_class = (np.flatnonzero(classes[:support_count] == each) for each in np.unique(classes))
         rows = np.concatenate([rng.permutation(each)[: recipe.supports] for each in by_class])
         apart = class_distances(features[rows], ids[rows], queries, recipe.k, generator)
-        share = 1 / torch.bincount(truth)[truth] / len(truth.unique())
         scores.append((float(corel_loss(apart, truth)), float(share[apart.argmin(1) == truth].sum())))
     return Score(*np.mean(scores, 0).tolist())

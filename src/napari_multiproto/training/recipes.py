@@ -9,6 +9,7 @@ from ..settings import EMBEDDER_MPP_RANGE, K_RANGE, MAX_CLASSES, SEED
 
 COREL, CLASSIC = "corel", "classic"
 LOSSES = (COREL, CLASSIC)
+OTHER_BACKBONE_RATE = 1e-4  # the default's own weights are unusually large, and bear more
 
 RANGES = {
     "mpp": EMBEDDER_MPP_RANGE,
@@ -29,17 +30,17 @@ RANGES = {
 
 @dataclass(frozen=True)
 class Recipe:
-    backbone: str = "resnet18.tv_in1k"  # any embedder's name
-    stages: tuple[int, ...] | str | None = (3,)  # None keeps the backbone's own
+    backbone: str = "fast"  # any embedder's name
+    stages: tuple[int, ...] | str | None = (2, 3)  # None keeps the backbone's own
     mpp: float = 1.0
     patch_px: int = 64
     loss: str = COREL
-    rate: float = 3e-4
+    rate: float = 1e-3
     k: int = 3
     ways: int = 8  # classes in an episode, at most
     supports: int = 20
     queries: int = 5
-    episodes: int = 600  # at most
+    episodes: int = 1000  # at most
     check_every: int = 50  # episodes
     patience: int = 4  # checks without a better one
     augment: bool = True
@@ -78,12 +79,12 @@ RECIPES = {"default": Recipe(), "paper": PAPER, "paper-classic": replace(PAPER, 
 
 
 def recipe_named(name: str, **changes: Any) -> Recipe:
-    """Changes that are None are left out. Another backbone brings its own stages."""
+    """Changes that are None are left out. Another backbone brings its own stages, and a careful rate."""
     if name not in RECIPES:
         raise MultiprotoError(f"There is no recipe called “{name}”. Choose from {', '.join(RECIPES)}.")
     changes = {key: value for key, value in changes.items() if value is not None}
     if name == "paper" and changes.get("loss") == CLASSIC:
         name = "paper-classic"
     if name == "default" and changes.get("backbone", Recipe.backbone) != Recipe.backbone:
-        changes.setdefault("stages", None)
+        changes = {"stages": None, "rate": OTHER_BACKBONE_RATE} | changes
     return replace(RECIPES[name], **changes)
