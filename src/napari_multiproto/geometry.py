@@ -126,7 +126,8 @@ class CellGrid:
         return self.cell_px / PIXELS_PER_CELL
 
     def cells_of(self, block: Block) -> Box:
-        return Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS).clip(Box.of_shape(self.shape))
+        top, left, (height, width) = block[0] * BLOCK_CELLS, block[1] * BLOCK_CELLS, self.shape
+        return Box(max(top, 0), max(left, 0), min(top + BLOCK_CELLS, height), min(left + BLOCK_CELLS, width))
 
     def blocks_under(self, pixels: Box) -> Box:
         return pixels.scale(1 / (self.cell_px * BLOCK_CELLS)).clip(Box.of_shape(self.block_shape))

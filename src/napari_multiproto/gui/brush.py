@@ -16,7 +16,7 @@ from .layers import LabelLayer
 
 LEFT_BUTTON = 1
 STROKE_OPACITY = 0.85
-SETTLE_MS = 120
+SETTLE_MS = 150
 CLICK_SCREEN_PX = 4  # a hand moves this much without meaning to drag
 
 

@@ -27,6 +27,7 @@ class MultiprotoDock(Frame):
         for step in self.steps:
             self.column.addWidget(step)
         self.column.addStretch(1)
+        controller.changed.connect(self.refresh)
         QApplication.instance().aboutToQuit.connect(controller.abandon)
         self.destroyed.connect(controller.abandon)
         self.refresh()

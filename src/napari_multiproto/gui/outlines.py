@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 from PIL import Image, ImageDraw
+from qtpy.QtCore import QTimer
 
 from ..annotations.classes import TissueClass
 from ..geometry import Box
@@ -15,7 +16,8 @@ from ..slide import Slide
 from .layers import LabelLayer
 
 POINTER = TissueClass(UNSURE_ID, "marker", "#00e5ff")
-LINE_PX, SMALLEST_FRAME_PX, NUMBER_PX = 3, 12, 22
+LINE_PX, SMALLEST_FRAME_PX, NUMBER_PX = 3, 12, 26
+WAIT_MS = 100
 
 Point = tuple[float, float]
 
@@ -29,6 +31,8 @@ class Outlines:
         self._frames: list[tuple[int, float, float]] = []
         self._regions: Sequence[Any] = ()
         self._side = 0.0
+        self._later = QTimer(singleShot=True, interval=WAIT_MS)
+        self._later.timeout.connect(self._labels.redraw)
 
     def show(
         self, entry: MarkedSlide, classes: Sequence[TissueClass], side: float, pointer: Point | None
@@ -41,7 +45,16 @@ class Outlines:
         ] + ([(POINTER.id, *pointer)] if pointer else [])
         if (frames, entry.measured, side) != (self._frames, self._regions, self._side):
             self._frames, self._regions, self._side = frames, entry.measured, side
+            self._later.start()
+
+    def draw_now(self) -> None:
+        """A frame of its own would hold up the overlay's, so a change waits a moment to share that one."""
+        if self._later.isActive():
+            self._later.stop()
             self._labels.redraw()
+
+    def stop_drawing(self) -> None:
+        self._later.stop()
 
     def _render(self, box: Box, step: int) -> np.ndarray:
         draw, corner = ImageDraw.Draw(image := Image.new("L", box.shape[::-1])), np.array([box.left, box.top])

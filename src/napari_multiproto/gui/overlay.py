@@ -1,6 +1,6 @@
 """The predicted classes, as a Labels layer that follows a job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,9 @@ OUTLINE_PX = 3
 class Overlay:
     """Old classes stay on screen until new ones replace them, so nothing flickers."""
 
-    def __init__(self, slide: Slide, method: str) -> None:
+    def __init__(self, slide: Slide, method: str, on_redraw: Callable[[], object]) -> None:
         self.method, self._slide, self._grid = method, slide, slide.grid
+        self._on_redraw = on_redraw
         self.revision = 0  # rises whenever the classes shown change
         self.confidence_layer: Any = None
         self._shown = self._blank()
@@ -105,6 +106,7 @@ class Overlay:
 
     def _redraw(self) -> None:
         self.revision += 1
+        self._on_redraw()
         self._labels.redraw()
         if self.confidence_layer:
             self.confidence_layer.data = self.cells.confidence

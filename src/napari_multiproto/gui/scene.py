@@ -32,7 +32,9 @@ class Scene:
         for layer in [each for each in viewer.layers if role_of(each)]:
             viewer.layers.remove(layer)
         self.image = viewer.add_layer(Layer.create(*slide_layer_data(slide, pyramid, source)))
-        self.overlay = Overlay(slide, document.project.settings.method) if slide.mpp else None
+        self.overlay = (
+            Overlay(slide, document.project.settings.method, self._draw_outlines) if slide.mpp else None
+        )
         self.brush = Brush(viewer, slide, listener)
         self.outlines: Outlines | None = None
         self.pointer: Point | None = None  # the place last jumped to or inspected
@@ -95,8 +97,9 @@ class Scene:
 
     def stop_drawing(self) -> None:
         self.brush.stop_drawing()
-        if self.overlay:
-            self.overlay.stop_drawing()
+        for each in (self.overlay, self.outlines):
+            if each:
+                each.stop_drawing()
 
     def view(self) -> Box | None:
         """The level-0 pixels on screen. Jobs call this from their threads."""
@@ -121,7 +124,7 @@ class Scene:
         old, method = self.overlay, self._document.project.settings.method
         if old and old.method != method:
             old.stop_drawing()
-            self.overlay = Overlay(self._document.slide, method)
+            self.overlay = Overlay(self._document.slide, method, self._draw_outlines)
             self.overlay.set_classes(self._document.project.classes)
             self.overlay.stand_in(old)
             self.overlay.show_outlines(bool(old.layer.contour))
@@ -135,6 +138,10 @@ class Scene:
         """Bring back the predictions' layer if the user deleted it."""
         if self.overlay:
             self._insert(self.overlay.layer)
+
+    def _draw_outlines(self) -> None:
+        if self.outlines:
+            self.outlines.draw_now()
 
     def _insert(self, layer: Any, *, on_top: bool = False) -> None:
         layers = self._viewer.layers

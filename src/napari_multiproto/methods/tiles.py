@@ -1,6 +1,6 @@
 """Tile classes from k-means prototypes."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
@@ -26,12 +26,13 @@ from ..prototypes.supports import choose_supports, share_evenly, spread_out
 from ..prototypes.tiles import TileLabeller, TileWindows
 from ..settings import SUPPORTS_PER_CLASS, Settings
 from ..slide import Slide
+from ..threads import workers
 from ..workspace import Workspace
 from .few_shot import Examples, FewShot, Marked, evidence_of
 
 PREVIEW_BLOCKS = 2  # for each class
 LABEL_BATCH_BLOCKS = 96
-LABEL_CHUNK_BLOCKS = 12  # stays in a core's cache
+LABEL_CHUNK_BLOCKS = 16  # stays in a core's cache
 
 Regions = dict[int, dict[SlideFeatures, list[Region]]]
 Supports = dict[int, dict[SlideFeatures, np.ndarray]]
@@ -145,27 +146,36 @@ def _label(
     mask = ArrayMask(np.where(is_open, PENDING, painted), grid.cell_px, confidence)
 
     def write(batch: list[Block]) -> None:
-        for start in range(0, len(batch), LABEL_CHUNK_BLOCKS):
-            chunk = batch[start : start + LABEL_CHUNK_BLOCKS]
-            for block, answers in zip(chunk, labeller.label(chunk), strict=True):
-                place = grid.cells_of(block).slices
-                np.copyto(confidence[place], in_255ths(answers.confidence), where=is_open[place])
-                np.copyto(mask.labels[place], answers.class_ids, where=is_open[place])
+        ids, sureness = labeller.label(batch)
+        for block, labels, levels in zip(batch, ids, in_255ths(sureness), strict=True):
+            place = grid.cells_of(block).slices
+            where = is_open[place]
+            inside = Box.of_shape(where.shape).slices
+            np.copyto(confidence[place], levels[inside], where=where)
+            np.copyto(mask.labels[place], labels[inside], where=where)
 
     total = len(blocks)
     ready = {block for block in blocks if features.in_memory(block)}
-    queue = in_view_first(sorted(ready), grid, focus)
+
+    def in_chunks(work: Callable[[list[Block]], None], batch: list[Block]) -> None:
+        chunks = [
+            batch[start : start + LABEL_CHUNK_BLOCKS] for start in range(0, len(batch), LABEL_CHUNK_BLOCKS)
+        ]
+        # While the workers are embedding, a chunk would wait in their queue for longer than it takes.
+        list(workers().map(work, chunks) if len(ready) == total and is_started else map(work, chunks))
+
+    queue, is_started = in_view_first(sorted(ready), grid, focus), False
     size = min(max(blocks_in_view(grid, focus).area, 1), LABEL_BATCH_BLOCKS)
     while batch := list(islice(queue, size)):
-        size = LABEL_BATCH_BLOCKS
-        labeller.score(sorted(_with_neighbours(batch) & ready))
-        write(batch)
+        in_chunks(labeller.score, sorted((_with_neighbours(batch) & ready) - labeller.scored))
+        in_chunks(write, batch)
+        size, is_started = 2 * LABEL_BATCH_BLOCKS, True
         yield Progress("Classifying", len(labeller.scored), total, mask)
     waiting = [block for block in blocks if block not in ready]
     for batch in features.load(in_view_first(waiting, grid, focus)):
         if batch:
             labeller.score(batch)
-            write(sorted(_with_neighbours(batch) & labeller.scored))
+            in_chunks(write, sorted(_with_neighbours(batch) & labeller.scored))
         yield Progress("Classifying", len(labeller.scored), total, mask if labeller.scored else None)
     return mask
 

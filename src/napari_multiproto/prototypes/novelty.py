@@ -22,7 +22,7 @@ COORDINATES = 32
 TOLERANCE = 0.4  # a feature may stray by this much of its size, however alike the supports are
 LEAST_LIMIT = 0.17  # mean squared distance
 FEW_SUPPORTS = 6.0  # the limit doubles for classes with this many
-SUPPORT_MARGIN = 1.5  # the limit is at least this times the distance that 95% of the supports keep to
+SUPPORT_MARGIN = 1.9  # the limit is at least this times the distance that 95% of the supports keep to
 CHECKED_SUPPORTS = 100  # of each class
 UNLIKE_SHARE = 0.11  # of the limit, for the offset that a whole slide's tissue has in common
 

@@ -68,31 +68,38 @@ class TileLabeller:
     def __init__(self, features: SlideFeatures, classifier: Classifier, settings: Settings) -> None:
         self._features, self._classifier, self._settings = features, classifier, settings
         self._kernel = tile_kernel(settings.tile_um).tolist()
-        weights, offsets = classifier.linear_step
-        # A last output that is always 1 counts the tissue in each tile.
-        self._weights, self._offsets = (
-            functional.pad(weights, (0, 1)),
-            functional.pad(offsets, (0, 1), value=1),
+        (weights, offsets), self._split = classifier.linear_step, len(classifier.prototypes.offsets)
+        self._score_step = weights[:, : self._split].contiguous(), offsets[: self._split]
+        # Novelty reads the early features alone. A last output that is always 1 counts each tile's tissue.
+        early = weights[: len(classifier.novelty.weights), self._split :]
+        self._novelty_step = (
+            functional.pad(early, (0, 1)),
+            functional.pad(offsets[self._split :], (0, 1), value=1),
         )
+        self._first_rows = {block: 1 + at * BLOCK_CELLS**2 for at, block in enumerate(features.tissue_blocks)}
         # Outputs are packed block after block, so memory follows the tissue and not the slide.
         # Row 0 stays zero and stands for glass, and for blocks that are still to come.
         rows = 1 + len(features.tissue_blocks) * BLOCK_CELLS**2
-        self._outputs = torch.from_numpy(np.zeros((rows, len(self._offsets)), np.float32))
+        self._outputs = torch.from_numpy(np.zeros((rows, len(offsets) + 1), np.float32))
         self._row_of_cell = np.zeros((np.array(features.grid.block_shape) + 2) * BLOCK_CELLS, np.int32)
         self.scored: set[Block] = set()
 
     def score(self, blocks: Sequence[Block]) -> None:
+        """Threads may score different blocks at once."""
+        (weights, offsets), (early_weights, early_offsets) = self._score_step, self._novelty_step
         with one_core():
             for block in (each for each in blocks if each not in self.scored):
-                cells, first = self._features.grid.cells_of(block), 1 + len(self.scored) * BLOCK_CELLS**2
-                outputs = self._outputs[first : first + cells.area]
-                torch.addmm(self._offsets, self._features.vectors(block), self._weights, out=outputs)
-                rows = np.arange(first, first + cells.area).reshape(cells.shape)
+                cells, first = self._features.grid.cells_of(block), self._first_rows[block]
+                vectors = self._features.vectors(block)
+                scores, others = self._outputs[first : first + len(vectors)].tensor_split([self._split], 1)
+                torch.addmm(offsets, vectors, weights, out=scores)
+                torch.addmm(early_offsets, vectors[:, : len(early_weights)], early_weights, out=others)
+                rows = np.arange(first, first + len(vectors)).reshape(cells.shape)
                 self._row_of_cell[_padded(cells)] = rows * self._features.tissue[cells.slices]
                 self.scored.add(block)
 
-    def label(self, blocks: Sequence[Block]) -> list[Answers]:
-        """The answers for scored blocks' cells. They are final once the neighbours are scored too."""
+    def label(self, blocks: Sequence[Block]) -> Answers:
+        """For scored blocks, as (blocks, rows, columns). Final once the neighbours are scored too."""
         reach = len(self._kernel) // 2
         frames = (Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS).grow(reach) for block in blocks)
         rows = np.stack([self._row_of_cell[_padded(frame)] for frame in frames])
@@ -108,9 +115,7 @@ class TileLabeller:
                 sums[:-1].div_(sums[-1].clamp_min(1e-6)), self._settings.unsure
             )
         is_tissue = rows[:, reach : reach + BLOCK_CELLS, reach : reach + BLOCK_CELLS] > 0
-        ids, confidence = (each.reshape(is_tissue.shape) * is_tissue for each in (ids, confidence))
-        places = (box.within(box) for box in map(self._features.grid.cells_of, blocks))
-        return [Answers(ids[at][place], confidence[at][place]) for at, place in enumerate(places)]
+        return Answers(*(each.reshape(is_tissue.shape) * is_tissue for each in (ids, confidence)))
 
 
 def _padded(cells: Box) -> tuple[slice, slice]:

@@ -14,6 +14,8 @@ from ..jobs import Runner
 from ..launch import open_dock
 from ..panels.frame import Frame
 
+WAIT_MS = 150
+
 
 class SideDock(Frame):
     """It takes a tab beside the main dock, and closes with it."""
@@ -22,6 +24,9 @@ class SideDock(Frame):
         self._viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self._main = open_dock(self._viewer)
         super().__init__(self._main.controller)
+        self._later = QTimer(self, singleShot=True, interval=WAIT_MS)
+        self._later.timeout.connect(self.refresh)
+        self.controller.changed.connect(self._refresh_soon)
         self.controller.closed.connect(self._close)
         QTimer.singleShot(0, self._take_tab)
 
@@ -48,6 +53,10 @@ class SideDock(Frame):
                 return (yield from job(profiles_of(project, session.live.workspace), session))
 
             runner.start(steps(), done)
+
+    def _refresh_soon(self) -> None:
+        """Repainting the dock would hold up the overlay's first frame."""
+        self._later.start() if self.controller.classifying.busy else self.refresh()
 
     def _take_tab(self) -> None:
         own, main = self.parent(), self._main.parent()

@@ -23,7 +23,6 @@ class Frame(QWidget):
         outer.addWidget(self.status)
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self.setStyleSheet("QPushButton:checked { background: #0072b2; color: white; }")
-        controller.changed.connect(self.refresh)
 
     def minimumSizeHint(self) -> QSize:
         return QSize(self._holder.minimumSizeHint().width() + 28, 200)
