@@ -10,7 +10,7 @@ import napari_multiproto as mp
 from napari_multiproto.autosave import ProjectFile, project_path_for
 from napari_multiproto.errors import AnnotationError, EmbedderError, SlideError, StorageError
 
-from .helpers import exported_labels, recalls, write_pyramid
+from .helpers import clicked, exported_labels, recalls, write_pyramid
 
 STORED = Path(__file__).parent / "stored"
 
@@ -132,3 +132,16 @@ def test_projects_of_every_format_version_still_open(path):
     assert [each.name for each in project.marked_classes()] == [each["name"] for each in stored["classes"]]
     assert len(project.slides[0].marks) == len(stored["slides"][0]["marks"])
     assert project.slides[0].open().shape == (2048, 2816)
+
+
+def test_a_stored_project_keeps_its_model_scanner_patch_and_region():
+    project = mp.load_project(STORED / "v2.mproject")
+    assert (project.patch_count("Lab 2"), project.slides[0].measured[0].area) == (1, 480_000)
+    assert mp.fit(project).scanners == ("Unknown scanner", "Lab 2")
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.mproto")), ids=lambda path: path.name)
+def test_models_of_every_format_version_can_be_adapted(tmp_path, path, other):
+    adapted = mp.adapt(mp.Model.load(path), clicked(mp.Project(), other, "Tumour", "Stroma"))
+    labels = exported_labels(mp.predict(adapted, other.slide, tmp_path).record, other.truth.shape)
+    assert np.mean(recalls(labels, other.truth)) > 0.8

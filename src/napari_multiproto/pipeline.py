@@ -23,7 +23,7 @@ from .model import Model
 from .progress import Progress, Steps
 from .project import Project
 from .prototypes.supports import spread_out
-from .settings import FEW_SHOT, MAX_REGION_PIXELS, UNKNOWN_SCANNER, Settings
+from .settings import FEW_SHOT, MAX_REGION_PIXELS, Settings
 from .slide import Slide, open_slide
 from .training.patch_set import from_folders, from_project
 from .training.recipes import Recipe
@@ -110,7 +110,7 @@ def match_patches(
     )
     yield from workspace.embedder_of(model)
     vectors = yield from method.patch_vectors(sample, mpp, model.settings, workspace)
-    return (yield from match_vectors(method, model, vectors, UNKNOWN_SCANNER, workspace))
+    return (yield from match_vectors(method, model, vectors, None, workspace))
 
 
 def as_applied(model: Model, scanner: str | None, unsure: float | None) -> Model:

@@ -66,7 +66,14 @@ def find_source(name: str) -> Source:
             for each in PRESETS.values()
             if each.is_restricted and each.origin.lower() == repository.lower()
         )
-        return _preset(preset) if (preset := next(known, None)) else _hub(repository)
+        if preset := next(known, None):
+            return _preset(preset)
+        try:
+            return _hub(repository)
+        except EmbedderError as error:
+            raise EmbedderError(
+                f"There is no folder {name}, so it was taken for a hub name. {error}"
+            ) from error
     if name and "/" not in name and "\\" not in name and load_timm().is_model(name):
         return _timm(name)
     raise EmbedderError(

@@ -46,7 +46,7 @@ def _download_advice(repository: str, error: BaseException) -> str:
     if any(isinstance(each, errors.GatedRepoError) for each in causes):
         return f"{repository} is gated. {access_advice(repository)}"
     if any(isinstance(each, errors.RepositoryNotFoundError | errors.HFValidationError) for each in causes):
-        return f"There is no folder {repository}, and no such public model on huggingface.co. Check the name."
+        return f"There is no public model {repository} on huggingface.co. Check the name."
     cause = type(error.__cause__ or error).__name__
     return (
         f"Can't download the weights {repository} from huggingface.co ({cause}). "

@@ -3,19 +3,17 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..annotations.marks import ERASER
-from ..autosave import ProjectFile
 from ..errors import MissingSlidesError, MultiprotoError
-from ..progress import Progress, Steps
+from ..progress import Steps
 from ..project import Project
 from ..settings import DEFAULT_DEVICE, INTERACTIVE_MEMORY_BYTES, PROJECT_SUFFIX
-from ..slide import open_slide
 from ..slide.pyramid import SlidePyramid
 from ..workspace import Workspace
 from .brush import Tool
@@ -26,6 +24,7 @@ from .keys import bind_keys
 from .layers import TAG, role_of, warm_up_napari
 from .live import LiveClassifier
 from .marking import Marking
+from .navigation import Navigation
 from .scene import Scene
 
 log = logging.getLogger("napari_multiproto")
@@ -70,7 +69,7 @@ class Controller(QObject):
             runner.busy_changed.connect(self.changed)
         self.side_runners: list[Runner] = []
         self.matching = self.side_runner()
-        self.files, self.marking = FileActions(self), Marking(self)
+        self.files, self.marking, self.navigation = FileActions(self), Marking(self), Navigation(self)
         self.stranded: Path | None = None  # a project that could not open, because its slides have moved
         self._problem.connect(self.report)
         self._warnings = _Warnings(self._problem.emit)
@@ -120,61 +119,9 @@ class Controller(QObject):
                 raise
 
         self.stranded = self.stranded if located else None
-        self._open(steps(), Path(path), mpp is not None or located is not None)
+        self.start_opening(steps(), Path(path), mpp is not None or located is not None)
 
-    def show_slide(
-        self, path: Path, mpp: float | None = None, then: Callable[[], object] = lambda: None
-    ) -> None:
-        """Go to one of the project's slides."""
-
-        def steps(project: Project, file: ProjectFile) -> Steps[Opened]:
-            yield Progress("Opening the slide")
-            entry = next((each for each in project.slides if each.path == path), None)
-            return Opened(
-                replace(entry, mpp=mpp or entry.mpp).open() if entry else open_slide(path, mpp), project, file
-            )
-
-        if session := self.session:
-            self._open(steps(session.document.project, session.document.file), path, mpp is not None, then)
-
-    def switch_to(self, fingerprint: str, then: Callable[[], object] = lambda: None) -> None:
-        if (session := self.session) and fingerprint != session.document.slide.fingerprint:
-            self.show_slide(session.document.project.entry_by(fingerprint).path, None, then)
-        else:
-            then()
-
-    def remove_slide(self, fingerprint: str) -> None:
-        if not (session := self.session):
-            return
-        others = [
-            each
-            for each in session.document.project.slides
-            if each.fingerprint != fingerprint and each.path.exists()
-        ]
-        if not others:
-            self.report("A project keeps at least one slide that can be opened.")
-            return
-        shown = session.document.slide.fingerprint
-        self.switch_to(
-            others[0].fingerprint if shown == fingerprint else shown,
-            lambda: self.edit(lambda project: project.without_slide(fingerprint)),
-        )
-
-    def go_to(self, fingerprint: str, x: float, y: float) -> None:
-        self.switch_to(fingerprint, lambda: self.session.scene.look_at(x, y) if self.session else None)
-
-    def go_to_doubt(self) -> None:
-        from ..review.overlay import doubtful_spot
-
-        if (session := self.session) and session.scene.overlay:
-            if spot := doubtful_spot(session.scene.overlay.cells, session.scene.visited):
-                session.scene.visited.append(spot)
-                session.scene.look_at(*spot)
-            else:
-                session.scene.visited.clear()
-            self.report("" if spot else "No doubtful spot is left.", problem=False)
-
-    def _open(
+    def start_opening(
         self,
         opening: Steps[Opened],
         source: Path,

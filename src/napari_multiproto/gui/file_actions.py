@@ -39,7 +39,7 @@ class FileActions:
                 )
             return project
 
-        self._read("Adding slides", add, lambda: self._controller.show_slide(paths[0]))
+        self._read("Adding slides", add, lambda: self._controller.navigation.show_slide(paths[0]))
 
     def relink(self, path: Path) -> None:
         if stranded := self._controller.stranded:

@@ -42,7 +42,7 @@ def bind_keys(controller: "Controller", session: "Session") -> Callable[[], None
         "I": partial(controller.use, Tool.INSPECT),
         "R": partial(controller.use, Tool.REGION),
         "C": controller.toggle_confidence,
-        "N": controller.go_to_doubt,
+        "N": controller.navigation.go_to_doubt,
         "H": controller.toggle_overlay,
         "O": controller.toggle_outlines,
         "[": partial(resize, 1 / BRUSH_STEP),

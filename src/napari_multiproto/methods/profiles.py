@@ -150,11 +150,11 @@ class Profiles:
 
 def match_slide(method: FewShot, model: Model, slide: Slide, workspace: Workspace) -> Steps[Match]:
     survey = yield from method.survey(slide, model.settings, workspace)
-    return (yield from match_vectors(method, model, survey.vectors, slide.scanner, workspace))
+    return (yield from match_vectors(method, model, survey.vectors, slide.source.scanner, workspace))
 
 
 def match_vectors(
-    method: FewShot, model: Model, vectors: np.ndarray, stated: str, workspace: Workspace
+    method: FewShot, model: Model, vectors: np.ndarray, stated: str | None, workspace: Workspace
 ) -> Steps[Match]:
     """By appearance, since metadata may be missing and says nothing of the stain."""
     if not len(vectors):
@@ -164,6 +164,6 @@ def match_vectors(
         likeness = (yield from method.classifier(model.for_scanner(scanner), workspace)).novelty.likeness(
             vectors
         )
-        distance = likeness.distance * (NAMESAKE_ADVANTAGE if scanner.startswith(stated) else 1)
+        distance = likeness.distance * (NAMESAKE_ADVANTAGE if stated and scanner.startswith(stated) else 1)
         ranked.append((distance, Match(scanner, likeness.is_unlike)))
     return min(ranked)[1]

@@ -41,7 +41,11 @@ class Classifier:
     is_trained: bool = False  # its scores are logits, and no longer distances
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f"{part}.{name}": each for part in PARTS for name, each in vars(getattr(self, part)).items()}
+        arrays = {
+            f"{part}.{name}": each for part in PARTS for name, each in vars(getattr(self, part)).items()
+        }
+        # The largest by far, and it only explains answers.
+        return arrays | {"metric.factor": torch.tensor(self.metric.factor).half().numpy()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Classifier":

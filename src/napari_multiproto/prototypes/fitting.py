@@ -96,7 +96,9 @@ class Metric:
         """Coordinates in which the metric is Euclid's."""
         scaled = torch.from_numpy(((vectors - self.origin) / self.spread).astype(np.float32))
         with one_core():
-            return torch.linalg.solve_triangular(torch.tensor(self.factor), scaled.T, upper=False).T.numpy()
+            return torch.linalg.solve_triangular(
+                torch.tensor(self.factor).float(), scaled.T, upper=False
+            ).T.numpy()
 
 
 def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:

@@ -100,7 +100,8 @@ def from_project(project: Project, recipe: Recipe, workspace: Workspace) -> Step
                 groups[name, classes[class_id]] = [Place(slide, x, y) for x, y in points.tolist()]
     side = recipe.patch_px * recipe.mpp
     advice = f" A patch is {side:.0f} µm wide and must lie {OVERLAP:.0%} in one class, so mark wider areas."
-    if lost := [each.name for each in project.marked_classes() if each not in {key[1] for key in groups}]:
+    lost = [each.name for each in project.marked_classes() if each not in {key[1] for key in groups}]
+    if lost and groups:
         log.warning("Left out, for want of patches: %s.%s", ", ".join(lost), advice)
     return (yield from _read(groups, None, recipe, advice))
 

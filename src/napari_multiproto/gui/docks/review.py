@@ -21,7 +21,9 @@ class ReviewDock(SideDock):
         self.confidence.setToolTip("Red where two classes are about as near, clear where one is far ahead")
         self.confidence.clicked.connect(controller.toggle_confidence)
         self.next_spot = button(
-            "Next doubtful spot", controller.go_to_doubt, "The least confident one not yet visited (N)"
+            "Next doubtful spot",
+            controller.navigation.go_to_doubt,
+            "The least confident one not yet visited (N)",
         )
         self.unsure = QSlider(Qt.Orientation.Horizontal, maximum=SLIDER_STEPS, pageStep=2)
         self.unsure.setFocusPolicy(Qt.FocusPolicy.NoFocus)

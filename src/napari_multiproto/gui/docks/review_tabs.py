@@ -59,7 +59,10 @@ class Tab(QWidget):
     def card(self, patch: Any, *below: QWidget) -> Card:
         color = known.color if (known := self.classes.get(patch.class_id)) else "gray"
         return Card(
-            patch.pixels, color, partial(self.controller.go_to, patch.slide, patch.x, patch.y), *below
+            patch.pixels,
+            color,
+            partial(self.controller.navigation.go_to, patch.slide, patch.x, patch.y),
+            *below,
         )
 
     def name(self, class_id: int) -> str:

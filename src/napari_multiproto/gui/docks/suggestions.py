@@ -104,7 +104,7 @@ class Suggestions(Gallery):
     def _select(self, index: int) -> None:
         self.current, patch = index, self.patches[index]
         self.setFocus()
-        self._controller.go_to(patch.slide, patch.x, patch.y)
+        self._controller.navigation.go_to(patch.slide, patch.x, patch.y)
         self.refresh()
 
     def _choose_class(self, index: int) -> None:

@@ -98,7 +98,9 @@ class SlidePanel(Panel):
 
     def _switch(self, item: Any) -> None:
         if session := self.controller.session:
-            self.controller.switch_to(session.document.project.slides[self.list.row(item)].fingerprint)
+            self.controller.navigation.switch_to(
+                session.document.project.slides[self.list.row(item)].fingerprint
+            )
 
     def _add(self) -> None:
         folder = str(starting_folder(self.controller))
@@ -115,7 +117,7 @@ class SlidePanel(Panel):
                 not entry.marks
                 or QMessageBox.question(self, "Remove", question) == QMessageBox.StandardButton.Yes
             ):
-                self.controller.remove_slide(entry.fingerprint)
+                self.controller.navigation.remove_slide(entry.fingerprint)
 
     def _set_scanner(self) -> None:
         if (session := self.controller.session) and self.scanner.isModified():
@@ -135,4 +137,4 @@ class SlidePanel(Panel):
         except ValueError:
             self.controller.report(f"“{text}” is not a number. Type the pixel size in µm, such as 0.5.")
         else:
-            self.controller.show_slide(session.document.slide.path, mpp)
+            self.controller.navigation.show_slide(session.document.slide.path, mpp)
