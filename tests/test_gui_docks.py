@@ -9,6 +9,7 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QFileDialog, QMenu, QMessageBox
 
 import napari_multiproto as mp
+from napari_multiproto.gui.brush import Tool
 from napari_multiproto.gui.launch import ADAPT, REVIEW, TRAIN, open_dock
 from napari_multiproto.settings import UNSURE_ID
 
@@ -233,3 +234,13 @@ def test_a_restricted_encoder_is_not_chosen_until_its_licence_was_seen(user, sli
     choice.activated.emit(choice.findData("phikon"))
     assert "Owkin non-commercial" in asked[2]
     assert (user.project.settings.embedder, choice.currentText()) == ("fast", "fast")
+
+
+def test_clicking_patches_ends_when_its_dock_is_left(user, adapting):
+    assert user.controller.tool is Tool.PATCH
+    user.dock.parent().raise_()
+    pause(0.1)
+    assert user.controller.tool is Tool.BRUSH
+    user.click(user.dock.classify.adapt)
+    pause(0.1)
+    user.viewer.close()

@@ -90,7 +90,7 @@ class AdaptDock(SideDock):
             if session and ready
             else None
         )
-        if wanted != self._suggested_for and self.isVisible():
+        if wanted != self._suggested_for and self.is_in_sight:
             self._suggested_for = wanted
             self.suggestions.offer([])
             self.suggest()
@@ -104,6 +104,11 @@ class AdaptDock(SideDock):
                 if session
                 else "Open a slide first."
             )
+
+    def set_in_sight(self, is_in_sight: bool) -> None:
+        super().set_in_sight(is_in_sight)
+        if self.is_ready and (is_in_sight or self.controller.tool is Tool.PATCH):
+            self.controller.use(Tool.PATCH if is_in_sight else Tool.BRUSH)
 
     def suggest(self) -> None:
         def job(profiles: Any, session: Session) -> Steps[Any]:

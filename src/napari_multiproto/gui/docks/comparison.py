@@ -63,8 +63,8 @@ class ComparisonWindow(QDialog):
             label.setPixmap(pixmap(pixels))
             label.setMinimumSize(pixels.shape[1], pixels.shape[0])
         score = (
-            f"Of your {result.tested} patches, {result.right_before} were right before, and "
-            f"{result.right_after} are now, each tested without its own help."
+            f"Of your {result.tested} patches, the nearest class was right for {result.right_before} before, "
+            f"and is for {result.right_after} now, each tested without its own help."
             if result.tested >= FEWEST_TESTED
             else "There are too few patches to tell the accuracy."
         )

@@ -68,7 +68,7 @@ class ReviewDock(SideDock):
             tab.tool_button.setChecked(self.controller.tool is tab.tool)
 
     def _follow(self) -> None:
-        if (session := self.controller.session) and self.is_ready and self.isVisible():
+        if (session := self.controller.session) and self.is_ready and self.is_in_sight:
             for tab in (self.areas, self.why, self.supports, self.accuracy):
                 if tab.isVisible() or tab is self.areas:
                     tab.follow(session)

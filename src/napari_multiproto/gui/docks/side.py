@@ -27,6 +27,7 @@ class SideDock(Frame):
         self._later = QTimer(self, singleShot=True, interval=WAIT_MS)
         self._later.timeout.connect(self.refresh)
         self.controller.changed.connect(self._refresh_soon)
+        self.is_in_sight = False  # Qt calls a dock visible even behind another tab
         self.controller.closed.connect(self._close)
         QTimer.singleShot(0, self._take_tab)
 
@@ -37,9 +38,10 @@ class SideDock(Frame):
             session and session.live.can_classify and session.document.project.settings.method in FEW_SHOT
         )
 
-    def showEvent(self, event: Any) -> None:
-        super().showEvent(event)
-        self.refresh()
+    def set_in_sight(self, is_in_sight: bool) -> None:
+        self.is_in_sight = is_in_sight
+        if is_in_sight:
+            self.refresh()
 
     def start(
         self, runner: Runner, job: Callable[[Any, Session], Steps[Any]], done: Callable[[Any], object]
@@ -64,6 +66,8 @@ class SideDock(Frame):
             window.tabifyDockWidget(main, own)
             own.show()
             own.raise_()
+            own.visibilityChanged.connect(self.set_in_sight)
+        self.set_in_sight(True)
 
     def _close(self) -> None:
         if self.parent():
