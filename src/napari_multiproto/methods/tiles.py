@@ -172,10 +172,16 @@ def _label(
         size, is_started = 2 * LABEL_BATCH_BLOCKS, True
         yield Progress("Classifying", len(labeller.scored), total, mask)
     waiting = [block for block in blocks if block not in ready]
+    unscored = set(waiting)
     for batch in features.load(in_view_first(waiting, grid, focus)):
         if batch:
             labeller.score(batch)
-            in_chunks(write, sorted(_with_neighbours(batch) & labeller.scored))
+            unscored.difference_update(batch)
+            changed = sorted(_with_neighbours(batch) & labeller.scored)
+            # With nobody watching, a block waits for its last neighbour and is labelled once.
+            in_chunks(
+                write, [each for each in changed if focus or unscored.isdisjoint(_with_neighbours([each]))]
+            )
         yield Progress("Classifying", len(labeller.scored), total, mask if labeller.scored else None)
     return mask
 
