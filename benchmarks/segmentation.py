@@ -24,6 +24,7 @@ from score import mean_iou, stroked_images
 
 import napari_multiproto as mp
 from napari_multiproto.embedding.embedder import Embedder
+from napari_multiproto.embedding.pooling import pooled_features
 from napari_multiproto.export.polygons import label_polygons
 from napari_multiproto.polarnet import aligned_pooling, head, sites, upsampling
 
@@ -50,7 +51,7 @@ class Case:
             if pixels is not None:
                 Image.fromarray(pixels).save(f"{folder}/image.png", compress_level=1)
             slide = mp.open_slide(self.path if pixels is None else f"{folder}/image.png", mpp)
-            return lookup[mp.predict_region(model, slide, 0, 0, *slide.shape[::-1])]
+            return lookup[mp.predict_region(model, slide, 0, 0, *slide.shape[::-1], unsure=0)]
 
     def iou(self, model: mp.Model, labels: np.ndarray) -> float:
         return mean_iou(
@@ -154,11 +155,8 @@ def one_shot(folder: Path) -> None:
 
 
 def one_turn(embedder: Embedder, window: np.ndarray, checkpoint: object) -> torch.Tensor:
-
     with embedder.running() as backbone:
-        return embedder.pooled(backbone(torch.from_numpy(window)[None]), len(window), sites.SITE_PX)[
-            0
-        ].float()
+        return pooled_features(backbone, torch.from_numpy(window)[None], sites.SITE_PX)[0].float()
 
 
 ABLATIONS = {

@@ -24,7 +24,9 @@ LEAST_LIMIT = 0.17  # mean squared distance
 FEW_SUPPORTS = 6.0  # the limit doubles for classes with this many
 SUPPORT_MARGIN = 1.9  # the limit is at least this times the distance that 95% of the supports keep to
 CHECKED_SUPPORTS = 100  # of each class
-UNLIKE_SHARE = 0.11  # of the limit, for the offset that a whole slide's tissue has in common
+# Shares of the limit. A slide is unlike if its tissue has a large offset in common, or has a small one
+# while not even its most familiar tenth comes near the prototypes.
+LARGE_OFFSET, SMALL_OFFSET, NEAR = 0.4, 0.11, 0.25
 
 
 class Likeness(NamedTuple):
@@ -59,10 +61,10 @@ class Novelty:
         with one_core():
             points, centres = self.coordinates(vectors).T, torch.tensor(self.centres)
             residuals = points - centres[torch.cdist(points, centres).argmin(1)]
-            common = float(residuals.median(0).values.square().sum())
-            return Likeness(
-                float(residuals.square().sum(1).median()), common > UNLIKE_SHARE * float(self.limit[0])
-            )
+            distances, limit = residuals.square().sum(1), float(self.limit[0])
+            common = float(residuals.median(0).values.square().sum()) / limit
+            is_remote = float(distances.quantile(0.1)) > NEAR * limit
+            return Likeness(float(distances.median()), common > (SMALL_OFFSET if is_remote else LARGE_OFFSET))
 
 
 def fit_novelty(classes: Summaries) -> Novelty:
