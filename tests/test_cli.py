@@ -75,7 +75,7 @@ def test_the_demo_without_a_display_says_where_its_results_are(multiproto, tmp_p
         ("fit SLIDE -o m.mproto", "followed by its annotations"),
         ("fit SLIDE two.json -o two.json", "ends in .mproto"),
         ("fit SLIDE two.json -o m.mproto -k 0", "Choose 1 to 10"),
-        ("fit SLIDE two.json -o m.mproto --embedder nope", "Choose fast"),
+        ("fit SLIDE two.json -o m.mproto --embedder nope", "Give a preset (fast"),
         ("fit SLIDE two.json -o m.mproto --method nope", "Choose from prototypes"),
         ("fit SLIDE two.json -o m.mproto --device nope", "Choose auto"),
         ("fit plain.png two.json -o m.mproto", "--slide-mpp"),
