@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import pipeline
-from .annotations.classes import TissueClass, find_class, free_name
+from .annotations.classes import TissueClass, find_class, free_name, quoted_names, require_shared_class
 from .annotations.marks import Mark
 from .annotations.patches import find_patches, patches_by_class
-from .errors import AnnotationError
 from .methods import profiles_of
 from .model import Model
 from .progress import Steps
@@ -116,20 +115,12 @@ def _carrying(project: Project, scanner: str, new_only: bool) -> Project:
 
 
 def _check_classes(model: Model, given: Sequence[TissueClass]) -> None:
-    new = [each for each in given if not find_class(model.classes, each.name)]
-    if len(new) == len(given):
-        raise AnnotationError(
-            f"None of the classes given ({_names(given)}) is one of the model's ({_names(model.classes)}). "
-            "Use the same names."
-        )
-    if new:
-        log.warning("New to the model, and added for this scanner only: %s.", _names(new))
+    require_shared_class(model.classes, given)
+    if new := [each for each in given if not find_class(model.classes, each.name)]:
+        log.warning("New to the model, and added for this scanner only: %s.", quoted_names(new))
 
 
 def _note_lost_classes(model: Model, scanner: str) -> None:
-    if lost := [each for each in model.classes if each not in model.for_scanner(scanner).classes]:
-        log.warning("Without new supports, “%s” will never get: %s.", scanner, _names(lost))
-
-
-def _names(classes: Sequence[TissueClass]) -> str:
-    return ", ".join(f"“{each.name}”" for each in classes)
+    kept = model.for_scanner(scanner).classes
+    if lost := [each for each in model.classes if each not in kept]:
+        log.warning("Without new supports, “%s” will never get: %s.", scanner, quoted_names(lost))

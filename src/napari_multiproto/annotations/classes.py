@@ -88,3 +88,16 @@ def require_two_classes(marked: Sequence[TissueClass]) -> None:
         raise TooFewClassesError("There are no strokes yet. Brush examples of two or more classes.")
     if len(marked) == 1:
         raise TooFewClassesError(f"Only “{marked[0].name}” is marked. Brush a second class to tell it from.")
+
+
+def quoted_names(classes: Iterable[TissueClass]) -> str:
+    return ", ".join(f"“{each.name}”" for each in classes)
+
+
+def require_shared_class(known: Sequence[TissueClass], given: Sequence[TissueClass]) -> None:
+    """`known` are a model's."""
+    if not any(find_class(known, each.name) for each in given):
+        raise AnnotationError(
+            f"None of the classes given ({quoted_names(given)}) is one of the model's "
+            f"({quoted_names(known)}). Use the same names."
+        )

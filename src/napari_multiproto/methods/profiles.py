@@ -1,7 +1,7 @@
 """A project's profiles, one for each scanner, and which of them suits a slide.
 
 A profile learns from its own scanner's marks, and from the strokes on all other slides and the
-project's model, carried over. Patches clicked for one scanner never reach another.
+project's model, carried over. Patches clicked to adapt to one scanner never reach another.
 """
 
 from collections.abc import Mapping, Sequence

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import pipeline
-from ..annotations.classes import TissueClass, find_class
+from ..annotations.classes import TissueClass, require_shared_class
 from ..annotations.patches import patches_by_class, slide_ids
 from ..errors import AnnotationError
 from ..export.accuracy import Accuracy
@@ -114,11 +114,7 @@ def _by_slide(
 
 def _common_classes(model: Model, given: Sequence[TissueClass]) -> tuple[tuple[TissueClass, ...], np.ndarray]:
     """The model's classes followed by those that it lacks, and the id there for each id given."""
-    if not any(find_class(model.classes, each.name) for each in given):
-        known = ", ".join(f"“{each.name}”" for each in model.classes)
-        raise AnnotationError(
-            f"None of the classes given is one of the model's ({known}). Use the same names."
-        )
+    require_shared_class(model.classes, given)
     project, new_ids = Project(model.classes).with_classes_of(given)
     ids = np.zeros(256, np.uint8)
     ids[list(new_ids)] = list(new_ids.values())
