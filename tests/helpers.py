@@ -1,12 +1,17 @@
+import csv
 import json
+import struct
 
+import imagecodecs
 import numpy as np
 import tifffile
+import zarr
 from PIL import Image
 from scipy import ndimage
 
 from napari_multiproto import Mark
 from napari_multiproto.annotations.classes import find_class
+from napari_multiproto.annotations.importing import read_annotations
 from napari_multiproto.geometry import Box
 from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.prototypes.classifier import Classifier
@@ -100,4 +105,73 @@ def feature(geometry, name=None, **properties):
 
 def write_json(path, document, **options):
     path.write_text(json.dumps(document, ensure_ascii=False), **{"encoding": "utf-8"} | options)
+    return path
+
+
+def imported(path, slide):
+    found = read_annotations(path, slide).onto(slide)
+    return found.annotations, found.notes
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def spoil_tile(path, row, column, page=0):
+    """Zeroes in the middle, which leave a JPEG's header whole."""
+    with tifffile.TiffFile(path) as tiff:
+        stored = tiff.pages[page]
+        index = row * -(-stored.imagewidth // stored.tilewidth) + column
+        offset, size = stored.dataoffsets[index], stored.databytecounts[index]
+    with path.open("r+b") as file:
+        file.seek(offset + size // 2)
+        file.write(bytes(size // 2))
+    return path
+
+
+def write_zarr(path, pixels, version=2, axes="tczyx", mpp=0.5):
+    group, levels = zarr.create_group(path, zarr_format=version), []
+    for level in range(2):
+        planes = pixels[:: 2**level, :: 2**level]
+        planes = planes if axes == "yxc" else np.moveaxis(planes, 2, 0)
+        planes = planes[None, :, None] if axes == "tczyx" else planes
+        group.create_array(str(level), data=planes, chunks=[128 if each in "yx" else 1 for each in axes])
+        scale = [1000 * mpp * 2**level if each in "yx" else 1 for each in axes]
+        levels.append({"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale}]})
+    named = [{"name": each} | ({"unit": "nanometer"} if each in "yx" else {}) for each in axes]
+    facts = {"multiscales": [{"axes": named, "datasets": levels}]}
+    group.attrs.update(facts if version == 2 else {"ome": facts})
+    return path
+
+
+def write_mirax(path, pixels, mpp, skipped=(1, 2), side=256):
+    """A slide of one level. `skipped` rows and columns of tiles before the pixels were not scanned."""
+    (folder := path.with_suffix("")).mkdir()
+    Image.fromarray(pixels[::8, ::8]).save(path, "JPEG")
+    rows, columns = np.add(np.floor_divide(pixels.shape[:2], side), skipped)
+    data, entries = b"", b""
+    for row, column in np.ndindex(rows - skipped[0], columns - skipped[1]):
+        tile = imagecodecs.png_encode(
+            np.ascontiguousarray(pixels[Box.of_tile(row, column, side, side).slices])
+        )
+        entries += struct.pack(
+            "<4i", (row + skipped[0]) * columns + column + skipped[1], len(data), len(tile), 0
+        )
+        data += tile
+    (folder / "Data0000.dat").write_bytes(data)
+    table = len(head := b"01.02abc") + 8
+    pointers = struct.pack("<7i", table, table, table + 4, 0, table + 12, len(entries) // 16, 0)
+    (folder / "Index.dat").write_bytes(head + pointers + entries)
+    sections = {
+        "GENERAL": f"SLIDE_ID=abc IMAGENUMBER_X={columns} IMAGENUMBER_Y={rows} OBJECTIVE_MAGNIFICATION=20",
+        "HIERARCHICAL": "HIER_COUNT=1 NONHIER_COUNT=0 INDEXFILE=Index.dat HIER_0_NAME=Slide~zoom~level "
+        "HIER_0_COUNT=1 HIER_0_VAL_0_SECTION=LEVEL",
+        "DATAFILE": "FILE_COUNT=1 FILE_0=Data0000.dat",
+        "LEVEL": f"OVERLAP_X=0 OVERLAP_Y=0 MICROMETER_PER_PIXEL_X={mpp} MICROMETER_PER_PIXEL_Y={mpp} "
+        f"IMAGE_FORMAT=PNG IMAGE_FILL_COLOR_BGR=16777215 DIGITIZER_WIDTH={side} DIGITIZER_HEIGHT={side} "
+        "IMAGE_CONCAT_FACTOR=0",
+    }
+    lines = (line for name, keys in sections.items() for line in (f"[{name}]", *keys.split()))
+    (folder / "Slidedat.ini").write_text("\n".join(lines).replace("~", " "))
     return path

@@ -4,12 +4,11 @@ import pytest
 import shapely
 
 import napari_multiproto as mp
-from napari_multiproto.annotations.geojson import read_geojson
 from napari_multiproto.annotations.patches import patches_by_class
 from napari_multiproto.errors import AnnotationError
 from napari_multiproto.slide import Slide
 
-from .helpers import feature, write_json
+from .helpers import feature, imported, write_json
 
 SQUARE = shapely.box(100, 100, 200, 200)
 
@@ -50,7 +49,7 @@ def test_what_is_skipped_is_counted(tmp_path, slide):
         feature(SQUARE, "Positive", objectType="cell"),
         feature(shapely.box(9e4, 9e4, 9.1e4, 9.1e4), "a"),
     ]
-    annotations, notes = read_geojson(write_json(tmp_path / "a.json", features), slide)
+    annotations, notes = imported(write_json(tmp_path / "a.json", features), slide)
     assert [each.geometry.area for each in annotations] == [1250]
     for note, reason in zip(notes, ("without a class", "detections", "another slide"), strict=True):
         assert "skipped 1" in note
@@ -59,11 +58,11 @@ def test_what_is_skipped_is_counted(tmp_path, slide):
 
 def test_qupath_counts_from_the_scanned_area_in_both_directions(tmp_path, slide, model):
     shifted = Slide(slide.path, replace(slide.source, origin=(300, 40)), slide.fingerprint, None)
-    (annotation,), _ = read_geojson(write_json(tmp_path / "a.json", feature(SQUARE, "a")), shifted)
+    (annotation,), _ = imported(write_json(tmp_path / "a.json", feature(SQUARE, "a")), shifted)
     assert annotation.geometry.bounds == (400, 140, 500, 240)
     plain, moved = (mp.predict(model, each, tmp_path / str(id(each))).geojson for each in (slide, shifted))
     assert plain.read_bytes() != moved.read_bytes()
-    assert read_geojson(plain, slide) == read_geojson(moved, shifted)
+    assert imported(plain, slide) == imported(moved, shifted)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,7 @@ def test_real_qupath_files(data, slide):
     huge = Slide(slide.path, slide.source, slide.fingerprint, None)
     huge.shape = (100_000, 100_000)
     for path in sorted((data / "annotations/qupath").glob("qupath*")):
-        annotations, _ = read_geojson(path, huge)
+        annotations, _ = imported(path, huge)
         assert all(each.geometry.is_valid and each.geometry.buffer(each.radius).area for each in annotations)
 
 

@@ -57,7 +57,7 @@ def test_pooling_scores_equals_classifying_each_tiles_own_embedding(project, sli
     workspace = Workspace()
     model = drain(pipeline.fit(project.with_settings(tile_um=tile_um), workspace))
     labels = drain(Tiles().label(model, slide, mp.Project().entry(slide).painting, workspace, None)).labels
-    features = drain(workspace.features(slide, "fast"))
+    features = drain(workspace.features(slide, mp.Settings()))
     vectors = TileWindows(features, np.flatnonzero(features.tissue), tile_um).vectors()
     assert (
         Classifier.from_arrays(model.arrays).classify(vectors, model.settings.unsure)[0]

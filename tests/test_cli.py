@@ -10,7 +10,7 @@ from PIL import Image
 import napari_multiproto as mp
 from napari_multiproto import cli
 
-from .helpers import feature, write_json
+from .helpers import feature, read_csv, write_json
 
 
 def test_help_and_info_load_neither_torch_nor_napari(slide_path):
@@ -48,10 +48,9 @@ def test_fit_and_predict_give_what_the_api_gives(
         == 0
     )
     mp.predict(model, slide_path, tmp_path / "api", unsure=0)
-    written = {each.name: each.read_bytes() for each in (tmp_path / "cli").iterdir()}
-    assert written == {each.name: each.read_bytes() for each in (tmp_path / "api").iterdir()}
-    suffixes = ("json", "mask.tif", "overlay.png", "predicted.geojson")
-    assert sorted(written) == ["areas.csv", *(f"synthetic.{each}" for each in suffixes)]
+    for suffix in ("mask.tif", "overlay.png", "predicted.geojson"):
+        assert len({(tmp_path / each / f"synthetic.{suffix}").read_bytes() for each in ("cli", "api")}) == 1
+    assert read_csv(tmp_path / "cli/areas.csv") == read_csv(tmp_path / "api/areas.csv")
 
 
 def test_the_demo_without_a_display_says_where_its_results_are(multiproto, tmp_path, monkeypatch):

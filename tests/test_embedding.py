@@ -134,7 +134,7 @@ def test_strokes_k_and_tile_size_cost_no_network_time(cold_cache, project, slide
 
 def test_the_cache_is_keyed_by_pixel_size_preset_and_weights(slide, monkeypatch):
     def key(slide, name):
-        return drain(Workspace().features(slide, name)).key
+        return drain(Workspace().features(slide, mp.Settings(embedder=name))).key
 
     keys = [key(slide, "fast"), key(mp.open_slide(slide.path, 0.5), "fast"), key(slide, "accurate")]
     embedder = load_embedder("fast", "auto")

@@ -1,5 +1,5 @@
-import csv
 import json
+from unittest import mock
 
 import numpy as np
 import openslide
@@ -10,26 +10,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
+from scipy import ndimage
 
 import napari_multiproto as mp
-from napari_multiproto.export.mask_tiff import write_mask
-from napari_multiproto.export.polygons import label_polygons
+from napari_multiproto import tracing
+from napari_multiproto.export.rasters import Raster, write_tiff
 from napari_multiproto.geometry import Box
 from napari_multiproto.mask import ArrayMask
 from napari_multiproto.progress import drain
 
-from .helpers import write_pyramid
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+from .helpers import read_csv, write_pyramid
 
 
 def test_openslide_reads_the_mask_pyramid(tmp_path):
     labels = np.random.default_rng(0).choice(np.array([0, 3, 60], np.uint8), (1100, 1300))
     labels[:512, :512] = 3
-    drain(write_mask(path := tmp_path / "m.tif", ArrayMask(labels, 64), (0.25, 0.5)))
+    drain(write_tiff(path := tmp_path / "m.tif", Raster(ArrayMask(labels, 64), (0.25, 0.5))))
     reader = openslide.OpenSlide(path)
     assert reader.level_dimensions == ((1300, 1100), (650, 550), (325, 275))
     assert np.array_equal(np.asarray(reader.read_region((0, 0), 0, (1300, 1100)))[..., 0], labels)
@@ -46,10 +42,12 @@ def test_openslide_reads_the_mask_pyramid(tmp_path):
     )
 )
 def test_polygons_are_valid_and_cover_exactly_their_pixels(labels):
-    polygons, values = label_polygons(labels)
+    with mock.patch.object(tracing, "BLOCK_PX", 5):
+        polygons, values, _ = drain(tracing.trace(ArrayMask(labels, 1), 10**6))
+    assert len(polygons) == sum(ndimage.label(labels == each)[1] for each in (1, 2))  # none is cut
     redrawn, (y, x) = np.zeros_like(labels), np.indices(labels.shape) + 0.5
     for polygon, value in zip(polygons, values, strict=True):
-        redrawn[shapely.contains_xy(polygon, x, y)] += value
+        redrawn[shapely.contains_xy(polygon, x, y)] += int(value)
     assert shapely.is_valid(polygons).all()
     assert np.array_equal(redrawn, labels)
     assert shapely.area(polygons).sum() == np.count_nonzero(labels)
@@ -100,7 +98,7 @@ def test_a_slide_of_bare_glass(tmp_path, model):
 
 def test_a_cancelled_mask_leaves_the_old_file_and_no_scratch(tmp_path):
     (path := tmp_path / "m.tif").write_text("old")
-    steps = write_mask(path, ArrayMask(np.zeros((6000, 6000), np.uint8), 1), None)
+    steps = write_tiff(path, Raster(ArrayMask(np.zeros((6000, 6000), np.uint8), 1)))
     next(steps)
     steps.close()
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

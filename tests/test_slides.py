@@ -130,17 +130,11 @@ def test_a_truncated_file_never_passes_for_whole(tmp_path, name, share):
         mp.open_slide(path).read(WHOLE)
 
 
-def test_a_damaged_tile_is_reported_and_the_rest_still_shows(tmp_path):
-    path = write_pyramid(tmp_path / "a.tif", PIXELS, compression="zlib")
-    with tifffile.TiffFile(path) as tiff:
-        offset = tiff.pages[0].dataoffsets[0]
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(bytes(200))
-    problems = []
-    shown = SlidePyramid(mp.open_slide(path), problems.append).arrays()[0].compute()
-    assert "damaged" in str(problems[0])
-    assert np.array_equal(shown[512:], PIXELS[512:])
+def test_a_slide_that_can_no_longer_be_read_is_reported_and_shows_blank(tmp_path):
+    slide, problems = mp.open_slide(path := write_pyramid(tmp_path / "a.tif", PIXELS)), []
+    path.write_bytes(b"")
+    assert (SlidePyramid(slide, problems.append).arrays()[0].compute() == 255).all()
+    assert "a.tif" in str(problems[0])
 
 
 @pytest.fixture(scope="module")

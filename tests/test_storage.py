@@ -51,7 +51,7 @@ def test_a_project_moves_with_its_folder_and_notices_a_replaced_slide(tmp_path, 
     ("spoil", "message"),
     [
         (lambda text: text[:-20], "damaged"),
-        (lambda text: text.replace('"version": 2', '"version": 99'), "newer"),
+        (lambda text: text.replace('"version": 3', '"version": 99'), "newer"),
         (lambda text: text.replace('"class_id":1', '"class_id":77'), "no class"),
         (lambda text: text.replace("Polygon", "Blob"), "shape"),
         (lambda text: text.replace('"k": 3', '"k": 0'), "damaged"),

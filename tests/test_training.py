@@ -303,7 +303,9 @@ def test_a_model_bundles_a_trained_embedder(tmp_path, trained, project, slide, t
     ]
     assert subprocess.run(command).returncode == 0
     assert min(recalls(exported_labels(tmp_path / "synthetic.json", truth.shape), truth)) > 0.7
-    keys = {drain(Workspace().features(slide, each)).key for each in ("fast", str(trained))}
+    keys = {
+        drain(Workspace().features(slide, mp.Settings(embedder=each))).key for each in ("fast", str(trained))
+    }
     assert len(keys) == 2
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         adapt_patches,
         evaluate,
         evaluate_patches,
+        export_marks,
         fit,
         fit_patches,
         predict,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         train,
         train_patches,
     )
+    from .export.output import Output
     from .model import Model
     from .project import Project
     from .project_file import load_project, save_project
@@ -37,6 +39,7 @@ _LAZY = {
         "adapt_patches",
         "evaluate",
         "evaluate_patches",
+        "export_marks",
         "fit",
         "fit_patches",
         "predict",
@@ -47,6 +50,7 @@ _LAZY = {
         "train_patches",
     ),
     "training.recipes": ("Recipe", "recipe_named"),
+    "export.output": ("Output",),
     "model": ("Model",),
     "project": ("Project",),
     "project_file": ("load_project", "save_project"),
@@ -59,6 +63,7 @@ __all__ = [
     "Mark",
     "Model",
     "MultiprotoError",
+    "Output",
     "Project",
     "Recipe",
     "Settings",
@@ -68,6 +73,7 @@ __all__ = [
     "dask_pyramid",
     "evaluate",
     "evaluate_patches",
+    "export_marks",
     "fit",
     "fit_patches",
     "load_project",

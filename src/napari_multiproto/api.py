@@ -1,13 +1,16 @@
 """The Python API's verbs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from . import adapting, pipeline
 from .annotations.classes import require_two_classes
+from .errors import MultiprotoError
 from .export.accuracy import Accuracy, write_accuracy
+from .export.output import STANDARD, Output
 from .export.results import Results
 from .export.tables import PatchResult
 from .files import PathLike, check_writable
@@ -15,8 +18,8 @@ from .geometry import Box
 from .methods import profiles_of
 from .model import Model
 from .progress import OnProgress, Steps, drain
-from .project import Project
-from .settings import DEFAULT_DEVICE, DEFAULTS, Settings
+from .project import MarkedSlide, Project
+from .settings import DEFAULT_DEVICE, DEFAULTS, MARK_FORMATS, Settings
 from .slide import Slide, open_slide
 from .training.recipes import RECIPES, Recipe
 from .training.record import Record
@@ -142,6 +145,7 @@ def predict(
     slide: Slide | PathLike,
     folder: PathLike,
     *,
+    output: Output = STANDARD,
     scanner: str | None = None,
     unsure: float | None = None,
     device: str = DEFAULT_DEVICE,
@@ -152,17 +156,45 @@ def predict(
     By default the profile is the one that the slide looks most like, and Unsure's sensitivity the model's.
     """
     model = pipeline.as_applied(model, scanner, unsure)
-    return drain(pipeline.predict(model, _opened(slide), Path(folder), Workspace(device)), on_progress)
+    return drain(
+        pipeline.predict(model, _opened(slide), Path(folder), Workspace(device), output), on_progress
+    )
 
 
 def predict_project(
-    project: Project, folder: PathLike, *, device: str = DEFAULT_DEVICE, on_progress: OnProgress = None
+    project: Project,
+    folder: PathLike,
+    *,
+    output: Output = STANDARD,
+    slides: Sequence[MarkedSlide] = (),
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
 ) -> Sequence[Results]:
-    """Write each of a project's slides as the viewer exports it: the user's marks win."""
+    """Write a project's slides, by default all, as the viewer exports them: the user's marks win."""
     require_two_classes(project.marked_classes())
     workspace = Workspace(device)
-    slides = [workspace.slide(entry) for entry in project.slides]
-    return [drain(pipeline.export(project, each, Path(folder), workspace), on_progress) for each in slides]
+    opened = [workspace.slide(entry) for entry in slides or project.slides]
+    return [
+        drain(pipeline.export(project, each, Path(folder), workspace, output), on_progress) for each in opened
+    ]
+
+
+def export_marks(
+    project: Project, folder: PathLike, *, output: Output = STANDARD, on_progress: OnProgress = None
+) -> Sequence[Path]:
+    """Write the marks on each of a project's slides as `strokes` (the default) or `patches`."""
+    if others := [each for each in output.formats if each not in MARK_FORMATS]:
+        raise MultiprotoError(
+            f"The format {others[0]} is for predictions. Marks go as {' or '.join(MARK_FORMATS)}."
+        )
+    if not (marked := [each for each in project.slides if each.painting.regions]):
+        raise MultiprotoError("Nothing is marked in this project.")
+    output = replace(output, formats=output.formats or ["strokes"])
+    written = (
+        drain(pipeline.export_marks(project, each.open(), Path(folder), output), on_progress)
+        for each in marked
+    )
+    return [path for each in written for path in each.values()]
 
 
 def predict_region(

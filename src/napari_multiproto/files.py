@@ -1,7 +1,9 @@
 """Reading and writing whole files, with failures as messages."""
 
 import os
+import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from .errors import StorageError
 from .settings import MAX_FILE_BYTES
 
 PathLike = str | os.PathLike[str]
+ABANDONED_S = 2 * 24 * 3600
 
 
 @contextmanager
@@ -20,24 +23,46 @@ def writing_to(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
+        shown = path.parent.parent if path.parent.suffix == ".part" else path
         raise StorageError(
-            f"Can't write {path}: {error.strerror or error}. Free some space or choose another place."
+            f"Can't write {shown}: {error.strerror or error}. Free some space or choose another place."
         ) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` once it is whole and on disk."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Yield a scratch path that becomes `path` once it is whole and on disk. A folder replaces nothing."""
+    scratch = _scratch_path(path.parent)
     try:
         with writing_to(path):
             yield scratch
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
+            if not scratch.is_dir():
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
             scratch.replace(path)
     finally:
-        with suppress(OSError):
-            scratch.unlink()
+        _remove(scratch)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A hidden folder, from which files can be moved into place at once."""
+    scratch = _scratch_path(folder)
+    try:
+        with writing_to(folder / "results"):
+            scratch.mkdir()
+            yield scratch
+    finally:
+        _remove(scratch)
+
+
+def _scratch_path(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}.part"
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -61,6 +86,10 @@ def require_suffix(path: Path, suffix: str, kind: str) -> None:
 
 
 def check_writable(folder: Path) -> None:
-    """Fail before the long work, not after it."""
+    """Fail before the long work, not after it. Also clears away what a killed run left here."""
     with writing_to(folder / "results"), tempfile.TemporaryFile(dir=folder):
         pass
+    for each in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        with suppress(OSError):
+            if each.stat().st_mtime < time.time() - ABANDONED_S:
+                _remove(each)

@@ -54,14 +54,17 @@ def read_whole(mask: Mask, step: int = 1) -> np.ndarray:
     return mask.read(Box.of_shape(shape_at(mask.shape, step)), step)
 
 
-def resample(mask: Mask, box: Box, downsample: float) -> np.ndarray:
-    """A window of another grid, each pixel taking the class that lies under its centre."""
+def resample(mask: Mask, box: Box, downsample: float, origin: tuple[int, int] = (0, 0)) -> np.ndarray:
+    """A window of another grid, which starts at level-0 (x, y). A pixel takes the class under its centre."""
     step = 2 ** max(math.floor(math.log2(downsample / mask.downsample)), 0)
     rows, columns = (
         np.minimum(
-            (np.arange(span.start, span.stop) + 0.5) * downsample // (mask.downsample * step), side - 1
+            (start + (np.arange(span.start, span.stop) + 0.5) * downsample) // (mask.downsample * step),
+            side - 1,
         ).astype(int)
-        for span, side in zip(box.slices, shape_at(mask.shape, step), strict=True)
+        for span, side, start in zip(box.slices, shape_at(mask.shape, step), origin[::-1], strict=True)
     )
     labels = mask.read(Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1), step)
-    return labels[rows - rows[0]][:, columns - columns[0]]
+    if labels.min() == labels.max():  # as most windows are
+        return np.full(box.shape, labels.flat[0])
+    return labels.take(columns - columns[0], 1)[rows - rows[0]]

@@ -17,7 +17,7 @@ from .embedding.bundle import Bundle
 from .embedding.presets import Encoder
 from .errors import MultiprotoError, StorageError
 from .files import PathLike, read_bytes, require_suffix, write_bytes
-from .settings import MAX_FILE_BYTES, MODEL_SUFFIX, UNKNOWN_SCANNER, Settings
+from .settings import FEW_SHOT, MAX_FILE_BYTES, MODEL_SUFFIX, UNKNOWN_SCANNER, Settings
 
 HEADER_KEY = "napari-multiproto"
 BUNDLE_KEY = "embedder"
@@ -30,7 +30,7 @@ Profile = Mapping[str, np.ndarray]
 
 class _Description(Document):
     format: str = "napari-multiproto model"
-    version: int = 2
+    version: int = 3
     classes: tuple[TissueClass, ...]
     settings: Settings
     scanners: tuple[str, ...] = (UNKNOWN_SCANNER,)
@@ -136,14 +136,31 @@ class Model:
             index, _, name = key.rpartition("/")
             profiles.setdefault(index or "0", {})[name] = array
         named = {name: profiles.get(str(index), {}) for index, name in enumerate(stored.scanners)}
-        model = cls(stored.classes, stored.settings, stored.weights_sha256, named, stored.mpp, bundle)
+        # Before format 3, no slide's ICC profile was applied.
+        settings = stored.settings if stored.version >= 3 else replace(stored.settings, icc=False)
+        model = cls(stored.classes, settings, stored.weights_sha256, named, stored.mpp, bundle)
         if model.digest != stored.arrays_sha256 or not (named and all(named.values())):
             raise damaged(path, "model", "its checksum is wrong")
+        if settings.method in FEW_SHOT and not all(
+            _is_usable(each, model.classes) for each in named.values()
+        ):
+            raise damaged(path, "model", "its arrays don't fit together")
         return model
 
 
 def find_scanner(scanners: Sequence[str], name: str) -> str | None:
     return next((each for each in scanners if name_key(each) == name_key(name)), None)
+
+
+def _is_usable(profile: Profile, classes: Sequence[TissueClass]) -> bool:
+    ids, weights, offsets = (
+        profile.get(f"prototypes.{each}", np.empty(())) for each in ("class_ids", "weights", "offsets")
+    )
+    return (
+        ids.ndim == 1
+        and weights.shape[1:] == offsets.shape == ids.shape
+        and {*ids.tolist()} <= {each.id for each in classes}
+    )
 
 
 def _digest(arrays: Profile) -> str:

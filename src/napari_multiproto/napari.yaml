@@ -19,7 +19,7 @@ contributions:
       title: Open a whole-slide image
       python_name: napari_multiproto.gui.reader:get_reader
     - id: napari-multiproto.write_labels
-      title: Save labels as a pyramidal TIFF
+      title: Save labels as a pyramid, a picture or outlines
       python_name: napari_multiproto.gui.writer:write_labels
     - id: napari-multiproto.synthetic_sample
       title: Open the synthetic sample slide
@@ -47,9 +47,9 @@ contributions:
         ["*.svs", "*.ndpi", "*.vms", "*.vmu", "*.scn", "*.mrxs", "*.svslide", "*.bif", "*.avs", "*.mproject"]
   writers:
     - command: napari-multiproto.write_labels
-      display_name: Pyramidal label mask
+      display_name: Label mask or QuPath outlines
       layer_types: [labels]
-      filename_extensions: [.tif, .tiff]
+      filename_extensions: [.tif, .tiff, .ome.tif, .zarr, .png, .geojson]
   sample_data:
     - command: napari-multiproto.synthetic_sample
       key: synthetic

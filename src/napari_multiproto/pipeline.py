@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .annotations.classes import TissueClass, require_two_classes, with_unsure
+from .annotations.classes import require_two_classes, with_unsure
 from .annotations.marks import Painting
 from .annotations.patches import find_patches, patches_by_class
 from .embedding.scheduling import Focus
-from .errors import MultiprotoError
+from .errors import AnnotationError, MultiprotoError
+from .export.marks import write_marks
+from .export.output import STANDARD, Output
 from .export.results import Results, write_results
-from .export.tables import PatchResult, write_patch_table
+from .export.tables import PatchResult, update_area_table, write_patch_table
 from .files import check_writable
 from .geometry import Box
 from .mask import Mask, resample
@@ -23,7 +25,7 @@ from .model import Model
 from .progress import Progress, Steps
 from .project import Project
 from .prototypes.supports import spread_out
-from .settings import FEW_SHOT, MAX_REGION_PIXELS, Settings
+from .settings import FEW_SHOT, MARK_FORMATS, MAX_REGION_PIXELS, TILES, Settings
 from .slide import Slide, open_slide
 from .training.patch_set import from_folders, from_project
 from .training.recipes import Recipe
@@ -80,7 +82,11 @@ def prepare(
 
 
 def classify(
-    project: Project, slide: Slide, workspace: Workspace, focus: Focus | None = None
+    project: Project,
+    slide: Slide,
+    workspace: Workspace,
+    focus: Focus | None = None,
+    region: Box | None = None,
 ) -> Steps[tuple[Model, Mask]]:
     """Fit a project and label one of its slides. The user's marks win over the prediction."""
     require_two_classes(project.marked_classes())
@@ -88,7 +94,9 @@ def classify(
     if focus and not project.base and len(project.scanners) == 1:
         yield from method.preview(project, slide, workspace, focus)
     model = yield from fit(project, workspace, slide)
-    return model, (yield from method.label(model, slide, project.entry(slide).painting, workspace, focus))
+    return model, (
+        yield from method.label(model, slide, project.entry(slide).painting, workspace, focus, region)
+    )
 
 
 def match(model: Model, slide: Slide, workspace: Workspace) -> Steps["Match"]:
@@ -139,28 +147,78 @@ def suited_to_patches(
     return model
 
 
-def export(project: Project, slide: Slide, folder: Path, workspace: Workspace) -> Steps[Results]:
+def needed_for(output: Output, settings: Settings, slide: Slide) -> Box | None:
+    """The part of a slide to classify, or None for all. An impossible output is refused before any work."""
+    frame = output.frame(
+        slide, slide.grid.cell_px if settings.method == TILES else slide.grid.pixel_downsample
+    )
+    return None if frame.is_whole(slide) else frame.needed.grow(slide.grid.cell_px)
+
+
+def export(
+    project: Project, slide: Slide, folder: Path, workspace: Workspace, output: Output = STANDARD
+) -> Steps[Results]:
     require_two_classes(project.marked_classes())
+    region = needed_for(output, project.settings, slide)
     check_writable(folder)
-    model, mask = yield from classify(project, slide, workspace)
+    model, mask = yield from classify(project, slide, workspace, None, region)
     shown = {each.id for each in model.classes} | project.entry(slide).painting.class_ids
-    classes = [each for each in project.classes if each.id in shown]
-    return (yield from _write(model, classes, mask, slide, folder, workspace, {"strokes_override": True}))
+    classes = with_unsure([each for each in project.classes if each.id in shown], model.settings.unsure)
+    facts = made_by(model, workspace.device_in_use, strokes_override=True)
+    results = yield from write_results(mask, slide, classes, folder, output, facts)
+    update_area_table(folder)
+    if {*output.formats} & {*MARK_FORMATS} and project.entry(slide).painting.regions:
+        results.others.update((yield from export_marks(project, slide, folder, output)))
+    return results
 
 
-def predict(model: Model, slide: Slide, folder: Path, workspace: Workspace) -> Steps[Results]:
-    slide.require_mpp()
+def export_marks(project: Project, slide: Slide, folder: Path, output: Output) -> Steps[dict[str, Path]]:
+    if not (painting := project.entry(slide).painting).regions:
+        raise AnnotationError(f"Nothing is marked on {slide.path.name}.")
     check_writable(folder)
-    model = yield from suited_to(model, slide, workspace)
-    is_unlike = model.settings.method in FEW_SHOT and (yield from match(model, slide, workspace)).is_unlike
+    return (
+        yield from write_marks(painting, slide, project.classes, folder, output, project.settings.tile_um)
+    )
+
+
+def judge(model: Model, slide: Slide, workspace: Workspace) -> Steps[tuple[Model, bool]]:
+    """The model with the profile that suits a slide, and whether the slide looks unlike even that."""
+    if model.settings.method not in FEW_SHOT:
+        return model, False
+    scanner, is_unlike = yield from match(model, slide, workspace)
     if is_unlike:
         log.warning(
             "%s looks unlike the model's supports, so its classes may be wrong. Adapt the model to it.",
             slide.path.name,
         )
-    mask = yield from method_named(model.settings.method).label(model, slide, Painting([]), workspace, None)
-    facts = {"strokes_override": False, "unlike_supports": is_unlike}
-    return (yield from _write(model, model.classes, mask, slide, folder, workspace, facts))
+    return model.for_scanner(scanner), is_unlike
+
+
+def label(model: Model, slide: Slide, region: Box | None, workspace: Workspace) -> Steps[Mask]:
+    return method_named(model.settings.method).label(model, slide, Painting([]), workspace, None, region)
+
+
+def check_for_model(output: Output) -> None:
+    if marks := [each for each in output.formats if each in MARK_FORMATS]:
+        raise MultiprotoError(
+            f"The format {marks[0]} is for a project's marks. A model has predicted-patches."
+        )
+
+
+def predict(
+    model: Model, slide: Slide, folder: Path, workspace: Workspace, output: Output = STANDARD
+) -> Steps[Results]:
+    check_for_model(output)
+    region = needed_for(output, model.settings, slide)
+    check_writable(folder)
+    model, is_unlike = yield from judge(model, slide, workspace)
+    mask = yield from label(model, slide, region, workspace)
+    facts = made_by(model, workspace.device_in_use, strokes_override=False, unlike_supports=is_unlike)
+    results = yield from write_results(
+        mask, slide, with_unsure(model.classes, model.settings.unsure), folder, output, facts
+    )
+    update_area_table(folder)
+    return results
 
 
 def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace) -> Steps[np.ndarray]:
@@ -171,10 +229,7 @@ def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace
             f"{MAX_REGION_PIXELS // 10**6} million pixels."
         )
     model = yield from suited_to(model, slide, workspace)
-    mask = yield from method_named(model.settings.method).label(
-        model, slide, Painting([]), workspace, None, region
-    )
-    return resample(mask, region, 1)
+    return resample((yield from label(model, slide, region, workspace)), region, 1)
 
 
 def predict_patches(
@@ -195,25 +250,7 @@ def predict_patches(
     return results
 
 
-def _write(
-    model: Model,
-    classes: Sequence[TissueClass],
-    mask: Mask,
-    slide: Slide,
-    folder: Path,
-    workspace: Workspace,
-    facts: dict[str, Any],
-) -> Steps[Results]:
-    made_by = {
-        "model": {
-            "sha256": model.digest,
-            "weights_sha256": model.weights_sha256,
-            "profile": model.scanners[0],
-        },
-        "settings": asdict(model.settings),
-        **facts,
-        "device": workspace.device_in_use,
-    }
-    return (
-        yield from write_results(mask, slide, with_unsure(classes, model.settings.unsure), folder, made_by)
-    )
+def made_by(model: Model, device: str | None, **facts: Any) -> dict[str, Any]:
+    """For a result's record."""
+    source = {"sha256": model.digest, "weights_sha256": model.weights_sha256, "profile": model.scanners[0]}
+    return {"model": source, "settings": asdict(model.settings), **facts, "device": device}

@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from .errors import EmbedderError
+
 Result = TypeVar("Result")
 
 
@@ -15,6 +17,7 @@ class Progress:
     total: int = 0  # 0 where the amount of work is unknown
     partial: Any = None  # the result so far, where there is one to show
     urgent: bool = False  # `partial` now covers what the user is looking at
+    detail: str = ""  # such as a rate and the time left
 
 
 Steps = Generator[Progress, None, Result]
@@ -29,5 +32,12 @@ def drain(steps: Steps[Result], on_progress: OnProgress = None) -> Result:
                 progress = next(steps)
             except StopIteration as finished:
                 return finished.value
+            except RuntimeError as error:  # torch's own class is not imported here, and MPS has none
+                if "out of memory" not in str(error).lower():
+                    raise
+                raise EmbedderError(
+                    "The GPU ran out of memory. Close other programs that use it, or choose the device "
+                    "cpu. Your marks, and what was embedded so far, are kept."
+                ) from error
             if on_progress:
                 on_progress(progress)

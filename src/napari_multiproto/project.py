@@ -1,7 +1,7 @@
 """The user's work: classes, slides and marks. A project never changes; each edit gives a new one."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -11,9 +11,11 @@ from typing import Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from .annotations.classes import TissueClass, check_distinct, find_class, new_class
-from .annotations.geojson import read_geojson
+from .annotations.classes import TissueClass, check_distinct, find_class, name_key, new_class
+from .annotations.imported import Imported
+from .annotations.importing import read_annotations
 from .annotations.marks import ERASER, Mark, Painting
+from .annotations.masks import LabelImage, Legend, covering, mask_annotations
 from .embedding.bundle import lasting_name
 from .errors import AnnotationError, MultiprotoError, SlideError
 from .files import PathLike
@@ -44,7 +46,7 @@ class MarkedSlide:
                 f"The project's slide {self.path} is missing. Connect its drive, or relink it in the "
                 "viewer's slide list."
             )
-        slide = open_slide(self.path, self.mpp)
+        slide = open_slide(self.path, self.mpp).known_as([self.fingerprint])
         if slide.fingerprint != self.fingerprint:
             raise SlideError(f"{self.path} is no longer the slide that was marked. Put the original back.")
         return slide
@@ -95,6 +97,10 @@ class Project:
         known = (each for each in self.slides if each.fingerprint == slide.fingerprint)
         return next(known, MarkedSlide(slide.path, slide.fingerprint, scanner=slide.scanner))
 
+    def recognised(self, slide: Slide) -> Slide:
+        """The slide under the fingerprint that this project has for it."""
+        return slide.known_as({each.fingerprint for each in self.slides})
+
     def entry_by(self, fingerprint: str) -> MarkedSlide:
         return next(each for each in self.slides if each.fingerprint == fingerprint)
 
@@ -108,7 +114,8 @@ class Project:
 
     def relinked(self, path: Path) -> "Project":
         """Point a slide at its new place, and with it the other missing ones that lie beside it."""
-        found, known = [open_slide(path)], {each.fingerprint for each in self.slides}
+        known = {each.fingerprint for each in self.slides}
+        found = [open_slide(path).known_as(known)]
         if found[0].fingerprint not in known:
             raise SlideError(f"{path.name} is none of the project's slides: its content differs.")
         for entry in self.slides:
@@ -118,7 +125,7 @@ class Project:
                 and (beside := path.with_name(PureWindowsPath(entry.path).name)).exists()
             ):
                 with suppress(SlideError):
-                    found.append(open_slide(beside))
+                    found.append(open_slide(beside).known_as(known))
         return reduce(Project.with_slide, (each for each in found if each.fingerprint in known), self)
 
     def without_mark(self, slide: Slide, mark: Mark | None) -> "Project":
@@ -218,18 +225,35 @@ class Project:
         return self._with_entry(replace(entry, marks=entry.marks + marks))
 
     def with_annotations(self, slide: Slide, path: PathLike) -> "Project":
-        """Add the classes and shapes of a QuPath GeoJSON file. What is skipped is logged as a warning."""
-        annotations, notes = read_geojson(Path(path), slide)
-        for note in notes:
-            log.warning("%s", note)
-        project, ids = self, {}
-        for name, color in sorted({each.name: each.color for each in annotations}.items()):
-            if not (known := find_class(project.classes, name)):
-                project = project.with_class(name, color)
-            ids[name] = (known or project.classes[-1]).id
-        return project.with_marks(
-            slide, *(Mark(ids[each.name], each.geometry, each.radius) for each in annotations)
+        """Add the classes and shapes of QuPath's GeoJSON, ASAP's or ImageScope's XML, or a label mask."""
+        return self.with_imported(slide, read_annotations(Path(path).expanduser(), slide))
+
+    def with_mask(self, slide: Slide, labels: Any, names: Mapping[int, str] | None = None) -> "Project":
+        """Add an array of labels that covers the slide, at any scale. 0 is unmarked, unless it is named."""
+        image, source = LabelImage([labels]), "The array"
+        to_slide = covering(image.shape, slide, source)
+        return self.with_imported(
+            slide, mask_annotations(image, Legend(names or {}), to_slide, slide, source)
         )
+
+    def with_imported(self, slide: Slide, imported: Imported) -> "Project":
+        """What is skipped is logged as a warning."""
+        imported = imported.onto(slide)
+        for note in imported.notes:
+            log.warning("%s", note)
+        project, colors = self, set[str | None]()
+        for name, each in sorted({each.name: each for each in imported.annotations}.items()):
+            if not find_class(project.classes, name):
+                project = project.with_class(name, None if each.color in colors else each.color)
+                project = project.with_class_changed(project.classes[-1].id, background=each.background)
+                colors.add(each.color)
+        ids = {name_key(each.name): each.id for each in project.classes}
+        tiling = imported.is_tiling * (1 + max((each.tiling for each in self.entry(slide).marks), default=0))
+        marks = (
+            Mark(ids[name_key(each.name)], each.geometry, each.radius, tiling=tiling)
+            for each in imported.annotations
+        )
+        return project.with_marks(slide, *marks)
 
     def marked_classes(self) -> tuple[TissueClass, ...]:
         """The classes that have some paint left on some slide, or supports in the project's model."""
@@ -252,13 +276,12 @@ class Project:
         return project, ids
 
     def _based_on(self, base: Model | None) -> "Project":
-        """A bundled embedder leaves with its model."""
-        is_leaving = self.base and self.base.bundle and not base
-        return replace(
-            self,
-            base=base,
-            settings=replace(self.settings, embedder=DEFAULTS.embedder) if is_leaving else self.settings,
-        )
+        """A bundled embedder leaves with its model, and so does its treatment of colour."""
+        settings = self.settings
+        if self.base and not base:
+            embedder = DEFAULTS.embedder if self.base.bundle else settings.embedder
+            settings = replace(settings, embedder=embedder, icc=DEFAULTS.icc)
+        return replace(self, base=base, settings=settings)
 
     def _with_entry(self, entry: MarkedSlide) -> "Project":
         by_fingerprint = {each.fingerprint: each for each in (*self.slides, entry)}

@@ -5,7 +5,8 @@ import codecs
 import json
 import os
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from .annotations.classes import TissueClass
 from .annotations.marks import ERASER, Mark
 from .documents import Document, damaged, parse_document
 from .files import PathLike, read_bytes, require_suffix, write_bytes
+from .journal import unsaved_edits
 from .model import Model
 from .project import MarkedSlide, Project
 from .settings import PROJECT_SUFFIX, UNKNOWN_SCANNER, Settings
@@ -27,6 +29,7 @@ class _Mark(BaseModel):
     radius: float = Field(ge=0, allow_inf_nan=False)
     geometry: dict[str, Any]
     clicked: bool = False
+    tiling: int = 0
 
 
 class _Slide(BaseModel):
@@ -38,16 +41,18 @@ class _Slide(BaseModel):
     scanner_is_guess: bool = True
     measured: tuple[dict[str, Any], ...] = ()
     marks: tuple[_Mark, ...] = ()
+    kept: int = 0  # in an edit: how many of the earlier marks come before these
 
 
 class _Project(Document):
     format: str = "napari-multiproto project"
-    version: int = 2
+    version: int = 3
     classes: tuple[TissueClass, ...]
     settings: Settings
     new_supports_only: tuple[str, ...] = ()
     slides: tuple[_Slide, ...] = ()
     model: str | None = None  # its file, in base64
+    same_model: bool = False  # in an edit
 
 
 def save_project(project: Project, path: PathLike) -> None:
@@ -56,12 +61,18 @@ def save_project(project: Project, path: PathLike) -> None:
 
 
 def load_project(path: PathLike) -> Project:
-    return parse_project(read_bytes(Path(path), "a project"), Path(path))
+    """With any edits that a crash kept from being saved."""
+    content = read_bytes(path := Path(path), "a project")
+    return with_edits(parse_project(content, path), unsaved_edits(path, content)[1], path)
 
 
-def project_bytes(project: Project, path: Path) -> bytes:
-    """Each mark keeps its own JSON, so that saving after a stroke encodes that stroke alone."""
-    slides = []
+def with_edits(project: Project, edits: list[bytes], path: Path) -> Project:
+    return reduce(lambda since, edit: parse_project(edit, path, since), edits, project)
+
+
+def project_bytes(project: Project, path: Path, since: Project | None = None) -> bytes:
+    """Given `since`, an edit: the project without the marks and model that it shares with that one."""
+    slides, earlier = [], _marks_by_slide(since)
     for each in project.slides:
         relative = None
         with suppress(ValueError):  # on another drive
@@ -74,15 +85,31 @@ def project_bytes(project: Project, path: Path) -> bytes:
             scanner=each.scanner,
             scanner_is_guess=each.scanner_is_guess,
             measured=tuple(map(mapping, each.measured)),
+            kept=_shared_start(earlier.get(each.fingerprint, ()), each.marks),
         )
-        slides.append(_with_list(head, "marks", [_mark_json(mark) for mark in each.marks]))
+        slides.append(_with_list(head, "marks", [_mark_json(mark) for mark in each.marks[head.kept :]]))
     whole = _Project(
         classes=project.classes,
         settings=project.settings,
         new_supports_only=tuple(sorted(project.new_supports_only)),
+        same_model=bool(project.base and since and since.base is project.base),
     )
     text = _with_list(whole, "slides", slides).encode()
-    return b"".join([text[:-1], b', "model": "', _base64(project.base), b'"}']) if project.base else text
+    if not project.base or whole.same_model:
+        return text
+    return b"".join([text[:-1], b', "model": "', _base64(project.base), b'"}'])
+
+
+def _marks_by_slide(project: Project | None) -> dict[str, tuple[Mark, ...]]:
+    return {each.fingerprint: each.marks for each in project.slides} if project else {}
+
+
+def _shared_start(earlier: tuple[Mark, ...], marks: tuple[Mark, ...]) -> int:
+    if earlier == marks[: len(earlier)]:
+        return len(earlier)
+    return next(
+        (at for at, (old, new) in enumerate(zip(earlier, marks, strict=False)) if old is not new), len(marks)
+    )
 
 
 @lru_cache(1)
@@ -91,8 +118,9 @@ def _base64(model: Model) -> bytes:
 
 
 def _with_list(head: BaseModel, key: str, items: list[str]) -> str:
+    unused = {name for name in ("kept", "same_model") if not getattr(head, name, None)}
     return (
-        json.dumps(head.model_dump(exclude={key, "model"}))[:-1]
+        json.dumps(head.model_dump(exclude={key, "model", *unused}))[:-1]
         + f', "{key}": [\n'
         + ",\n".join(items)
         + "\n]}"
@@ -100,22 +128,23 @@ def _with_list(head: BaseModel, key: str, items: list[str]) -> str:
 
 
 def _mark_json(mark: Mark) -> str:
+    """Each mark keeps its own, so that saving after a stroke encodes that stroke alone."""
     if "json" not in mark.memo:
         entry = {"class_id": mark.class_id, "radius": mark.radius, "geometry": mapping(mark.geometry)}
-        mark.memo["json"] = json.dumps(
-            entry | ({"clicked": True} if mark.clicked else {}), separators=(",", ":")
-        )
+        entry |= {name: value for name in ("clicked", "tiling") if (value := getattr(mark, name))}
+        mark.memo["json"] = json.dumps(entry, separators=(",", ":"))
     return mark.memo["json"]
 
 
-def parse_project(content: bytes, path: Path) -> Project:
+def parse_project(content: bytes, path: Path, since: Project | None = None) -> Project:
     stored = parse_document(_Project, content.removeprefix(codecs.BOM_UTF8), path, "project")
     known = {ERASER, *(each.id for each in stored.classes)}
-    slides = []
+    slides, earlier = [], _marks_by_slide(since)
     for each in stored.slides:
         try:
-            marks = tuple(
-                Mark(mark.class_id, shape(mark.geometry), mark.radius, mark.clicked) for mark in each.marks
+            marks = earlier.get(each.fingerprint, ())[: each.kept] + tuple(
+                Mark(mark.class_id, shape(mark.geometry), mark.radius, mark.clicked, mark.tiling)
+                for mark in each.marks
             )
             measured = tuple(map(shape, each.measured))
         except (ValueError, TypeError, LookupError, AttributeError, shapely.errors.ShapelyError) as error:
@@ -134,4 +163,6 @@ def parse_project(content: bytes, path: Path) -> Project:
         base = Model.from_bytes(base64.b64decode(stored.model), path) if stored.model else None
     except ValueError as error:
         raise damaged(path, "project", f"its model: {error}") from error
-    return Project(stored.classes, tuple(slides), stored.settings, base, frozenset(stored.new_supports_only))
+    base = since.base if since and stored.same_model else base
+    settings = replace(stored.settings, icc=base.settings.icc) if base else stored.settings
+    return Project(stored.classes, tuple(slides), settings, base, frozenset(stored.new_supports_only))

@@ -8,7 +8,7 @@ import platformdirs
 
 from .errors import MultiprotoError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 APP_NAME = "napari-multiproto"
 MODEL_SUFFIX = ".mproto"
@@ -24,6 +24,8 @@ PLAUSIBLE_MPP = (0.05, 10.0)
 TILES, POLARNET = "prototypes", "polarnet"
 FEW_SHOT = (TILES, POLARNET)  # the methods that work from supports
 METHODS = (*FEW_SHOT, "polarnet-1", "polarnet-2", "fcn")
+MARK_FORMATS = ("strokes", "patches")  # of the user's marks, which need no model
+FORMATS = ("ome-tiff", "ome-zarr", "png", "confidence", "predicted-patches", *MARK_FORMATS)
 EMBEDDER_MPP_RANGE = (0.2, 2.0)
 K_RANGE = (1, 10)
 TILE_UM_RANGE = (CELL_UM, CELL_UM * BLOCK_CELLS)
@@ -31,10 +33,17 @@ MAX_SLIDE_SIDE_UM = 500_000
 MAX_SLIDE_SIDE_PX = 4_000_000
 MAX_UNTILED_PIXELS = 400_000_000
 MAX_REGION_PIXELS = 400_000_000
+MAX_PNG_PIXELS = 80_000_000
+MAX_DAMAGED_TILES = 1000
 MAX_CLASSES = 64
 UNSURE_ID = 254
 MAX_CLASS_NAME = 200  # and a scanner's
 MAX_FILE_BYTES = 1 << 30  # annotations, projects and models, which are read whole
+MAX_NESTING = 256
+MAX_FILE_VERTICES = 20_000_000  # in a file of annotations, with those that are skipped
+MAX_IMPORTED_VERTICES = 4_000_000
+MAX_IMPORTED_SHAPES = 200_000
+MAX_MASK_PIXELS = 50 * 10**9
 
 SUPPORTS_PER_CLASS = 1000
 SITE_SUPPORTS_PER_CLASS = 300
@@ -46,7 +55,7 @@ UNKNOWN_SCANNER = "Unknown scanner"
 DEFAULT_DEVICE = "auto"
 DEFAULT_CACHE_GB = 10.0
 DECODED_TILE_BYTES = 64 << 20
-DISPLAY_BYTES = 192 << 20
+DISPLAY_BYTES = 128 << 20
 # The viewer relabels a whole slide from memory; a batch run visits each block once.
 INTERACTIVE_MEMORY_BYTES = 640 << 20
 BATCH_MEMORY_BYTES = 128 << 20
@@ -67,6 +76,7 @@ class Settings:
     k: int = 3
     tile_um: float = 96.0
     unsure: float = 0.5  # how readily tissue counts as unlike every class: 0 is never, 1 the most
+    icc: bool = True  # whether the network sees sRGB, by a slide's ICC profile, or the colours as stored
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "embedder", os.fspath(self.embedder))  # a folder may come as a Path
@@ -91,7 +101,7 @@ class Settings:
     @property
     def vector_space(self) -> tuple[object, ...]:
         """Supports can be compared only where this is the same."""
-        return self.method, self.embedder, self.tile_um if self.method == TILES else None
+        return self.method, self.embedder, self.icc, self.tile_um if self.method == TILES else None
 
 
 DEFAULTS = Settings()

@@ -24,8 +24,14 @@ Value = TypeVar("Value")
 class Workspace:
     """Safe to share between jobs. Making one loads nothing, not even torch."""
 
-    def __init__(self, device: str = DEFAULT_DEVICE, memory_bytes: int = BATCH_MEMORY_BYTES) -> None:
-        self.device = device
+    def __init__(
+        self,
+        device: str = DEFAULT_DEVICE,
+        memory_bytes: int = BATCH_MEMORY_BYTES,
+        *,
+        fills_cache: bool = True,
+    ) -> None:
+        self.device, self.fills_cache = device, fills_cache
         self.device_in_use: str | None = None
         self.memory = BlockMemory(memory_bytes)
         self._kept: dict[Hashable, tuple[Hashable, Any]] = {}
@@ -84,13 +90,15 @@ class Workspace:
         finder = self.keep(("tissue", slide.fingerprint), slide.grid, lambda: TissueFinder(slide))
         return (yield from finder.find())
 
-    def features(self, slide: Slide, embedder_name: str) -> Steps["SlideFeatures"]:
+    def features(self, slide: Slide, settings: Settings) -> Steps["SlideFeatures"]:
         tissue = yield from self.tissue(slide)
-        embedder = yield from self.embedder(embedder_name)
+        embedder = yield from self.embedder(settings.embedder)
         from .embedding.features import SlideFeatures
 
         return self.keep(
             ("features", slide.fingerprint),
-            (slide.grid, embedder),
-            lambda: SlideFeatures(slide, tissue.cells, embedder, self.memory),
+            (slide.grid, embedder, settings.icc),
+            lambda: SlideFeatures(
+                slide.in_colours(settings.icc), tissue.cells, embedder, self.memory, self.fills_cache
+            ),
         )

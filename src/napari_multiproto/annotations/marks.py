@@ -13,6 +13,7 @@ from ..geometry import Block, Box, CellGrid
 from .raster import Region
 
 ERASER = 0
+FEW_COVERS = 16  # more are cut out together, in one pass over the outline beneath
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Mark:
     geometry: BaseGeometry
     radius: float = 0.0
     clicked: bool = False  # a support patch, which teaches its own scanner's profile only
+    tiling: int = 0  # marks of one import share a number if they are known not to overlap
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """What was derived from this mark, so that a new stroke doesn't redo the work for the old ones."""
 
@@ -55,9 +57,10 @@ class Mark:
             visible, fresh = self.outline, covers
             if known is not None and covers[: len(known)] == known:
                 visible, fresh = region.shape, covers[len(known) :]
-            for cover in fresh:
-                if visible.intersects(cover.outline):
-                    visible = visible.difference(cover.outline)
+            outlines = [cover.outline for cover in fresh]
+            for outline in [shapely.union_all(outlines)] if len(outlines) > FEW_COVERS else outlines:
+                if visible.intersects(outline):
+                    visible = visible.difference(outline)
             if region is None or not visible.equals_exact(region.shape, 0):
                 region = Region(self.class_id, visible, self.clicked)
             self.memo["region"] = covers, region
@@ -71,7 +74,8 @@ class Painting:
         outlines = np.array([mark.outline for mark in marks], object)
         below, above = shapely.STRtree(outlines).query(outlines)
         covers: list[list[Mark]] = [[] for _ in marks]
-        later = below < above
+        tilings = np.array([mark.tiling for mark in marks], int)
+        later = (below < above) & ((tilings[below] != tilings[above]) | (tilings[below] == 0))
         for under, over in sorted(zip(below[later].tolist(), above[later].tolist(), strict=True)):
             covers[under].append(marks[over])
         regions = (

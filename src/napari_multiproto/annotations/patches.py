@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..errors import AnnotationError
 from ..slide.opening import IMAGE_SUFFIXES
@@ -34,6 +35,7 @@ def patches_by_class(folder: Path, at_least: int = 2) -> dict[TissueClass, list[
     for path in find_patches(folder):
         name, *below = path.relative_to(folder).parts
         if below:
+            name = unquote(name)  # as an export spells what no folder's name can hold
             tissue_class = find_class([*patches], name) or new_class([*patches], name)
             patches.setdefault(tissue_class, []).append(path)
     if len(patches) < at_least:

@@ -11,7 +11,7 @@ import typer
 
 from ..errors import MultiprotoError, PixelSizeError
 from ..settings import __version__
-from .applying import evaluate, predict
+from .applying import evaluate, export, predict
 from .fitting import adapt, fit
 from .training import embedders, train
 from .viewing import demo, info, view
@@ -19,7 +19,7 @@ from .viewing import demo, info, view
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _command in (demo, view, info, fit, adapt, predict, evaluate, train, embedders):
+for _command in (demo, view, info, fit, adapt, predict, export, evaluate, train, embedders):
     app.command()(_command)
 
 

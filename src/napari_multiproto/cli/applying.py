@@ -1,5 +1,6 @@
-"""The commands that use a model: predict and evaluate."""
+"""The commands that use a model: predict and evaluate; and export, which needs none."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +11,19 @@ from ..settings import DEFAULT_DEVICE, DEFAULTS
 from .common import (
     Device,
     FolderOutput,
+    Formats,
     MarkedInputs,
+    OutputMpp,
     Patches,
     ProfileName,
+    RegionOption,
     SlideMpp,
     SlidePattern,
     gather,
     is_project,
+    output_of,
     progress_bar,
+    project_outputs,
     read_project,
     report_results,
 )
@@ -37,6 +43,9 @@ def predict(
         typer.Option(help=f"Unsure's sensitivity, 0 to 1. Default: the model's, at first {DEFAULTS.unsure}."),
     ] = None,
     scanner: ProfileName = None,
+    formats: Formats = None,
+    region: RegionOption = None,
+    output_mpp: OutputMpp = None,
     slide_mpp: SlideMpp = None,
     device: Device = DEFAULT_DEVICE,
 ) -> None:
@@ -55,7 +64,10 @@ def predict(
         with progress_bar() as on_progress:
             project = read_project(source, slide_mpp)
             project = project if unsure is None else project.with_settings(unsure=unsure)
-            exported = api.predict_project(project, output, device=device, on_progress=on_progress)
+            chosen, entries = project_outputs(project, formats, region, output_mpp)
+            exported = api.predict_project(
+                project, output, output=chosen, slides=entries, device=device, on_progress=on_progress
+            )
         for results in exported:
             report_results(results)
         return
@@ -73,9 +85,38 @@ def predict(
     for path in slides or ():
         with progress_bar() as on_progress:
             results = api.predict(
-                model, open_slide(path, slide_mpp), output, device=device, on_progress=on_progress
+                model,
+                open_slide(path, slide_mpp),
+                output,
+                output=output_of(formats, region, output_mpp),
+                device=device,
+                on_progress=on_progress,
             )
         report_results(results)
+
+
+def export(
+    inputs: Annotated[list[Path], typer.Argument(metavar="PROJECT | SLIDE ANNOTATIONS...")],
+    output: FolderOutput,
+    formats: Annotated[
+        list[str] | None, typer.Option("--format", metavar="NAME", help="strokes (the default) or patches.")
+    ] = None,
+    region: RegionOption = None,
+    output_mpp: OutputMpp = None,
+    slide_mpp: SlideMpp = None,
+) -> None:
+    """Write your own marks, as outlines and a mask or as patches, without classifying anything."""
+    from .. import api
+
+    project = gather(inputs, None, slide_mpp)
+    assert project
+    chosen, entries = project_outputs(project, formats, region, output_mpp)
+    with progress_bar() as on_progress:
+        paths = api.export_marks(
+            replace(project, slides=tuple(entries)), output, output=chosen, on_progress=on_progress
+        )
+    for path in paths:
+        typer.echo(f"Wrote {path}")
 
 
 def evaluate(

@@ -1,7 +1,8 @@
 """Options and inputs that several commands share, and the progress bar."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,12 @@ import typer
 
 from ..errors import MultiprotoError
 from ..progress import OnProgress, Progress
-from ..settings import MODEL_SUFFIX, PROJECT_SUFFIX
+from ..settings import FORMATS, MODEL_SUFFIX, PROJECT_SUFFIX
 
 if TYPE_CHECKING:
+    from ..export.output import Output
     from ..export.results import Results
-    from ..project import Project
+    from ..project import MarkedSlide, Project
 
 SlideMpp = Annotated[
     float | None, typer.Option(help="The input's pixel size in µm, where it has none or a wrong one.")
@@ -32,6 +34,43 @@ ProfileName = Annotated[
 SlidePattern = Annotated[
     str | None, typer.Option(metavar="REGEX", help="Finds the slide's id in a patch's file name.")
 ]
+Formats = Annotated[
+    list[str] | None,
+    typer.Option("--format", metavar="NAME", help=f"Also write: {', '.join(FORMATS)}. Repeatable."),
+]
+RegionOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="X,Y,W,H | N", help="Only this box of level-0 pixels, or a project's Nth drawn region."
+    ),
+]
+OutputMpp = Annotated[float | None, typer.Option(help="The pixel size of masks and patches, in µm.")]
+
+
+def output_of(formats: list[str] | None, region: str | None, mpp: float | None) -> "Output":
+    from ..export.output import Output
+
+    names, box = [name for each in formats or () for name in each.split(",")], None
+    if region is not None:
+        if not (found := re.fullmatch(r"\s*(\d+)" + r"[,\s]+(\d+)" * 3 + r"\s*", region)):
+            raise MultiprotoError(
+                f"“{region}” is not a region. Give x,y,width,height in whole level-0 pixels."
+            )
+        box = int(found[1]), int(found[2]), int(found[3]), int(found[4])
+    return Output(names, box, mpp)
+
+
+def project_outputs(
+    project: "Project", formats: list[str] | None, region: str | None, mpp: float | None
+) -> "tuple[Output, Sequence[MarkedSlide]]":
+    """A drawn region belongs to one slide, and regions are numbered through the project."""
+    if not (region and region.isdecimal()):
+        return output_of(formats, region, mpp), project.slides
+    drawn = [(entry, each) for entry in project.slides for each in entry.measured]
+    if not 1 <= int(region) <= len(drawn):
+        raise MultiprotoError(f"The project has {len(drawn)} drawn regions, so there is no region {region}.")
+    entry, outline = drawn[int(region) - 1]
+    return replace(output_of(formats, None, mpp), region=outline), [entry]
 
 
 def is_project(path: Path) -> bool:

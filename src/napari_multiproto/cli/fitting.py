@@ -30,14 +30,15 @@ def fit(
     tile_um: Annotated[
         float | None, typer.Option(help=f"Tile size in µm. Default: {DEFAULTS.tile_um:g}.")
     ] = None,
+    icc: Annotated[bool | None, typer.Option(help="Apply slides' ICC profiles. Default: yes.")] = None,
     slide_mpp: SlideMpp = None,
     device: Device = DEFAULT_DEVICE,
 ) -> None:
-    """Fit a model to QuPath GeoJSON annotations, a project, or patches with one folder a class."""
+    """Fit a model to annotations or label masks, a project, or patches with one folder a class."""
     from .. import api
 
     require_suffix(output, MODEL_SUFFIX, "a model")
-    given: dict[str, Any] = {"method": method, "embedder": embedder, "k": k, "tile_um": tile_um}
+    given: dict[str, Any] = {"method": method, "embedder": embedder, "k": k, "tile_um": tile_um, "icc": icc}
     changes = {name: value for name, value in given.items() if value is not None}
     settings = replace(DEFAULTS, **changes)
     project = gather(inputs, patches, slide_mpp)
@@ -77,6 +78,8 @@ def adapt(
 
     require_suffix(output, MODEL_SUFFIX, "a model")
     model, project = Model.load(source), gather(inputs, patches, slide_mpp)
+    if output.exists() and output.samefile(source):
+        raise MultiprotoError(f"{output} is the model being adapted. Give the new one another name.")
     if unlabelled and project:
         raise MultiprotoError("--unlabelled goes with --patches. A slide brings its own unlabelled tissue.")
     check_writable(output.parent)

@@ -22,7 +22,7 @@ from ..settings import BLOCK_CELLS, cache_folder, cache_limit_bytes
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1  # raise it when the same pixels and weights start to give other vectors
+FORMAT = 2  # raise it when the same pixels and weights start to give other vectors
 STORE_NAME = re.compile(r"[0-9a-f]{32}\.zarr")
 RESERVE_BYTES = 64 << 20  # room is made this much at a time, since measuring the folder is slow
 
@@ -62,19 +62,20 @@ _allowance = _Allowance()
 
 
 class BlockCache:
-    def __init__(self, made_from: str, grid: CellGrid) -> None:
+    def __init__(self, made_from: str, grid: CellGrid, writable: bool = True) -> None:
         self._made_from, self._grid = f"{FORMAT} {grid} {made_from}", grid
         name = hashlib.sha256(self._made_from.encode()).hexdigest()[:32]
         self.path, self._limit = cache_folder() / "embeddings" / f"{name}.zarr", cache_limit_bytes()
         self.stored: set[Block] = set()
         self._array: zarr.Array | None = None
-        self._writable, self._lock = True, threading.Lock()
+        self._writable, self._lock = writable, threading.Lock()
         if self.path.exists():
             with suppress(Exception):  # zarr has no one exception for damaged metadata
                 self._array = zarr.open_array(self.path, mode="r+")
                 chunks = (re.fullmatch(r"c\.(\d+)\.(\d+)\.0", each.name) for each in self.path.iterdir())
                 self.stored = {(int(chunk[1]), int(chunk[2])) for chunk in chunks if chunk}
-                os.utime(self.path)
+                if writable:
+                    os.utime(self.path)
 
     def read(self, block: Block) -> np.ndarray | None:
         if self._array is not None and block in self.stored:

@@ -35,17 +35,11 @@ class Embedder:
 
     @contextmanager
     def running(self) -> Iterator[Backbone]:
-        try:
-            with _loading:
-                if self._backbone is None:
-                    self._backbone = Backbone(self.encoder, self.source.state()).for_inference(self.device)
-            with self.device.turn(), one_core(), torch.inference_mode():
-                yield self._backbone
-        except torch.OutOfMemoryError as error:
-            raise EmbedderError(
-                f"The GPU ({self.device}) ran out of memory. Close other programs that use it, or choose "
-                "the device cpu. What was embedded so far is kept."
-            ) from error
+        with _loading:
+            if self._backbone is None:
+                self._backbone = Backbone(self.encoder, self.source.state()).for_inference(self.device)
+        with self.device.turn(), one_core(), torch.inference_mode():
+            yield self._backbone
 
     @cached_property
     def stage_widths(self) -> list[int]:

@@ -19,10 +19,19 @@ from .scheduling import BlockWork, blocks_holding
 class SlideFeatures:
     """Safe to share between jobs."""
 
-    def __init__(self, slide: Slide, tissue: np.ndarray, embedder: Embedder, memory: BlockMemory) -> None:
-        self.slide, self.grid, self.tissue, self.embedder = slide, slide.grid, tissue, embedder
+    def __init__(
+        self,
+        slide: Slide,
+        tissue: np.ndarray,
+        embedder: Embedder,
+        memory: BlockMemory,
+        fills_cache: bool = True,
+    ) -> None:
+        self.slide, self.grid, self.tissue, self.embedder = slide, slide.grid, tissue.copy(), embedder
         self.tissue_blocks = blocks_holding(tissue)
-        self._disk = BlockCache(f"{slide.fingerprint} {slide.revision} {embedder.identity}", self.grid)
+        self._disk = BlockCache(
+            f"{slide.fingerprint} {slide.revision} {embedder.identity}", self.grid, fills_cache
+        )
         self._memory, self.key = memory, self._disk.path.name
         self._work = BlockWork(self._load, embedder.device.batch_blocks)
 
@@ -50,7 +59,11 @@ class SlideFeatures:
         missing = [block for block in blocks if block not in loaded]
         windows = [self.embedder.read(self.slide, self.grid.cells_of(block)) for block in missing]
         for block, vectors in zip(missing, self.embedder.embed(windows), strict=True):
-            self._disk.write(block, vectors)
+            cells, damage = self.grid.cells_of(block), self.slide.damage
+            if damage.touches(cells.grow(1), self.grid.cell_px):  # so that every run finds and reports it
+                self.tissue[cells.slices] &= ~damage.mask(cells, self.grid.cell_px)
+            else:
+                self._disk.write(block, vectors)
             loaded[block] = vectors
         with one_core():
             packed = {block: pack(torch.from_numpy(each).flatten(0, 1)) for block, each in loaded.items()}

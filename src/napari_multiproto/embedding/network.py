@@ -2,11 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -19,6 +21,7 @@ from .weights import State
 
 USUAL_TILE_PX = 224
 GENERAL_STRIDE = 16
+MAX_LAYERS, MAX_PARAMETERS = 256, 2 * 10**9
 PRUNABLE = ("ResNet", "ConvNeXt")  # like a ViT, they drop nothing but their later stages
 # timm would read files or download for these.
 UNSAFE_ARGUMENTS = ("pretrained", "checkpoint", "cache", "features_only")
@@ -115,10 +118,25 @@ def _built(encoder: Encoder, state: State) -> Any:
     ):
         raise EmbedderError(f"This version of timm can't build “{name}” as described. Upgrading it may help.")
     implied = implied_arguments(state) if name.startswith("vit_") and "pos_embed" in state else {}
+    build = partial(
+        timm.create_model, name, pretrained=False, **encoder.arguments | implied | {"num_classes": 0}
+    )
     try:
-        return timm.create_model(name, pretrained=False, **encoder.arguments | implied | {"num_classes": 0})
+        if encoder.arguments and _is_oversized(build, encoder.arguments):
+            raise ValueError(f"it would have over {MAX_LAYERS} layers or {MAX_PARAMETERS:,} parameters")
+        return build()
     except (TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise EmbedderError(f"timm can't build “{name}” as described ({error}).") from error
+
+
+def _is_oversized(build: Callable[[], nn.Module], arguments: dict[str, Any]) -> bool:
+    """A few bytes of description could otherwise ask for all memory."""
+    if any(
+        np.sum(each) > MAX_LAYERS for name, each in arguments.items() if name.startswith(("depth", "layers"))
+    ):
+        return True
+    with torch.device("meta"):
+        return sum(each.numel() for each in build().parameters()) > MAX_PARAMETERS
 
 
 def _is_vit(network: Any) -> bool:

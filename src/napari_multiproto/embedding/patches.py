@@ -16,12 +16,12 @@ CHUNK_PATCHES = 16
 
 
 def embed_patches(
-    paths: Sequence[Path], mpp: float | None, embedder: Embedder, turns: int = 1
+    paths: Sequence[Path], mpp: float | None, embedder: Embedder, turns: int = 1, icc: bool = True
 ) -> Steps[np.ndarray]:
     """The mean of each patch's cells, as (patches, turns, features), turned by 0, 90, ... degrees."""
 
     def embed(start: int) -> np.ndarray:
-        slides = [open_slide(path, mpp) for path in paths[start : start + CHUNK_PATCHES]]
+        slides = [open_slide(path, mpp).in_colours(icc) for path in paths[start : start + CHUNK_PATCHES]]
         return _mean_vectors(slides, embedder, turns)
 
     chunks, starts = list[np.ndarray](), range(0, len(paths), CHUNK_PATCHES)

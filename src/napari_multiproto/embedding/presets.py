@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..errors import EmbedderError
 from ..settings import CELL_UM
 
 Rgb = tuple[float, float, float]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 GENERAL, FINAL = "general", "final"
+MAX_CELL_PX = 320
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Encoder:
     mean: Rgb = IMAGENET_MEAN
     std: Rgb = IMAGENET_STD
     arguments: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.cell_px <= MAX_CELL_PX:
+            raise EmbedderError(f"An embedder has 1 to {MAX_CELL_PX} pixels a cell, not {self.cell_px}.")
 
     @property
     def mpp(self) -> float:

@@ -11,23 +11,30 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..annotations.classes import TissueClass
-from ..geometry import Box, halvings, shape_at
-from ..mask import Mask, resample
+from ..geometry import Box, halvings
+from ..mask import Mask, read_whole
 from ..settings import OVERLAY_OPACITY
 from ..slide import Slide
+from .output import Frame
 
 LONGEST_SIDE_PX = 1600
 MARGIN, ROW = 12, 24
 LEGEND_NAME_CHARACTERS = 60
 
 
-def overview_png(slide: Slide, mask: Mask, classes: Sequence[TissueClass]) -> bytes:
-    downsample = halvings(slide.shape, LONGEST_SIDE_PX)[-1]
-    shape = shape_at(slide.shape, downsample)
-    box = Box.of_shape(shape)
-    picture = tinted(slide.read(box, downsample), resample(mask, box, downsample), classes)
-    encoded = io.BytesIO()
-    _with_key(picture, classes, slide.require_mpp()[1] * downsample).save(encoded, "PNG", compress_level=1)
+def picture_frame(frame: Frame) -> Frame:
+    """Of the picture, which lies to the left of its key."""
+    return frame.at(halvings(frame.box.shape, LONGEST_SIDE_PX)[-1])
+
+
+def overview_png(slide: Slide, mask: Mask, frame: Frame, classes: Sequence[TissueClass]) -> bytes:
+    frame = picture_frame(frame)
+    (height, width), (left, top) = frame.shape, (int(each // frame.downsample) for each in frame.origin)
+    pixels = slide.read(Box(top, left, top + height, left + width), frame.downsample)
+    picture, encoded = tinted(pixels, read_whole(frame.of(mask)), classes), io.BytesIO()
+    _with_key(picture, classes, slide.require_mpp()[1] * frame.downsample).save(
+        encoded, "PNG", compress_level=1
+    )
     return encoded.getvalue()
 
 

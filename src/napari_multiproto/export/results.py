@@ -1,31 +1,32 @@
 """The set of files that a classified slide is written as."""
 
-import json
-import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import shapely
-
 from ..annotations.classes import TissueClass
-from ..annotations.geojson import geojson_bytes
-from ..files import write_bytes
-from ..mask import Mask, read_whole
+from ..files import scratch_in, write_bytes
+from ..geometry import Box
+from ..mask import ArrayMask, Mask
 from ..progress import Progress, Steps
 from ..settings import __version__
 from ..slide import Slide
-from .mask_tiff import write_mask
+from .folder import FORMAT, MASK, OUTLINES, OVERLAY, RECORD, Record, locked, move_in, name_in, stamp_of
+from .outlines import outlines_geojson
+from .output import Frame, Output
 from .overview import overview_png
-from .polygons import label_polygons
-from .tables import AREAS_NAME, ClassArea, class_areas, write_area_table
+from .patches import write_patches
+from .rasters import Raster, write_ome_tiff, write_ome_zarr, write_png, write_tiff
+from .tables import AREAS_NAME, ClassArea, class_areas
 
-FORMAT = "napari-multiproto result"
-SUFFIXES = (".mask.tif", ".predicted.geojson", ".overlay.png", ".json")
-MAX_OUTLINED_PIXELS = 4_000_000  # a larger mask is traced at a coarser level, for QuPath and for memory
+SUFFIXES = {
+    "ome-tiff": ".mask.ome.tif",
+    "ome-zarr": ".mask.ome.zarr",
+    "png": ".mask.png",
+    "confidence": ".confidence.tif",
+    "predicted-patches": ".predicted-patches",
+}
 
 
 @dataclass(frozen=True)
@@ -36,65 +37,86 @@ class Results:
     record: Path
     area_table: Path
     areas: list[ClassArea]
+    others: dict[str, Path]  # by format
+
+    @classmethod
+    def of(cls, folder: Path, name: str, record: Record) -> "Results":
+        mask, outlines, overlay, path = (folder / (name + each) for each in (MASK, OUTLINES, OVERLAY, RECORD))
+        others = {
+            kind: folder / (name + suffix) for kind, suffix in SUFFIXES.items() if suffix in record["files"]
+        }
+        areas = [ClassArea(**each) for each in record["areas"]]
+        return cls(mask, outlines, overlay, path, folder / AREAS_NAME, areas, others)
+
+
+def raster_of(mask: Mask, frame: Frame, slide: Slide, classes: Sequence[TissueClass]) -> Raster:
+    facts = {"width": slide.shape[1], "height": slide.shape[0], "fingerprint": slide.fingerprint}
+    return Raster(frame.of(mask), slide.mpp_yx, classes, frame.origin, facts)
+
+
+def for_qupath(frame: Frame, slide: Slide) -> Frame:
+    """QuPath shows the scanned area alone, and lays another image over it from the same corner."""
+    (left, top), (width, height) = slide.source.origin, slide.source.extent or slide.shape[::-1]
+    scanned = Box(top, left, top + height, left + width).clip(frame.box)
+    return replace(frame, box=scanned) if frame.is_whole(slide) else frame
 
 
 def write_results(
-    mask: Mask, slide: Slide, classes: Sequence[TissueClass], folder: Path, made_by: dict[str, Any]
+    mask: Mask,
+    slide: Slide,
+    classes: Sequence[TissueClass],
+    folder: Path,
+    output: Output,
+    made_by: dict[str, Any],
+    *,
+    is_namesake: bool = False,
 ) -> Steps[Results]:
-    areas = yield from class_areas(mask, slide, classes)
-    yield Progress("Tracing outlines")
-    outlines = _outlines(mask, slide, classes)
-    yield Progress("Drawing the overview")
-    overview = overview_png(slide, mask, classes)
-    name = _free_name(folder, slide)
-    mask_path, geojson_path, overlay_path, record_path = (folder / (name + each) for each in SUFFIXES)
-    record = {
-        "format": FORMAT,
-        "version": __version__,
-        "classes": {each.id: each.name for each in classes},
-        "colors": {each.id: each.color for each in classes},
-        "background": [each.id for each in classes if each.background],
-        "downsample": mask.downsample,
-        "slide": slide.describe() | {"name": slide.path.name, "fingerprint": slide.fingerprint},
-        **made_by,
-        "areas": [each._asdict() for each in areas],
-    }
-    # Cancelling is possible only while the mask is a scratch file, so an earlier set stays whole.
-    yield from write_mask(mask_path, mask, slide.require_mpp())
-    write_bytes(record_path, json.dumps(record, indent=2).encode())
-    write_bytes(geojson_path, outlines)
-    write_bytes(overlay_path, overview)
-    # The table is made from the folder's records, so it keeps the slides of earlier runs.
-    records = {path.stem: each for path in folder.glob("*.json") if (each := _record(path))}
-    write_area_table(folder, {name: each[1] for name, each in records.items()})
-    return Results(mask_path, geojson_path, overlay_path, record_path, folder / AREAS_NAME, areas)
-
-
-def _outlines(mask: Mask, slide: Slide, classes: Sequence[TissueClass]) -> bytes:
-    step = next(2**level for level in count() if math.prod(mask.shape) <= MAX_OUTLINED_PIXELS * 4**level)
-    polygons, ids = label_polygons(read_whole(mask, step))
-    scale = mask.downsample * step
-    polygons = shapely.transform(polygons, lambda points: (points * scale).clip(0, slide.shape[::-1]))
-    by_id = {each.id: each for each in classes}
-    return geojson_bytes(zip(map(by_id.__getitem__, ids), polygons, strict=True), slide.source.origin)
-
-
-def _free_name(folder: Path, slide: Slide) -> str:
-    """The slide's own name, unless another slide's results or the user's own files have it."""
-    plain, marked = slide.path.stem, f"{slide.path.stem}-{slide.fingerprint[:8]}"
-    record = _record(folder / f"{plain}.json")
-    if record and record[0] == slide.fingerprint:
-        return plain
-    taken = (folder / f"{marked}.json").exists() or any(
-        (folder / (plain + each)).exists() for each in SUFFIXES
-    )
-    return marked if taken else plain
-
-
-def _record(path: Path) -> tuple[str, list[ClassArea]] | None:
-    """The fingerprint and areas in one of our records; None for any other file."""
-    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
-        if FORMAT.encode() in (head := file.read(128)):  # others' files may be huge
-            record = json.loads(head + file.read())
-            return record["slide"]["fingerprint"], [ClassArea(**each) for each in record["areas"]]
-    return None
+    """Everything is written aside first, so a cancel or a full disk leaves an earlier set whole."""
+    frame = output.frame(slide, mask.downsample)
+    measured = Output(region=output.region).frame(slide, mask.downsample)
+    areas = yield from class_areas(measured.of(mask), measured.box.shape, slide, classes)
+    with scratch_in(folder) as scratch:
+        kinds = [each for each in output.formats if each in SUFFIXES]
+        staged = {
+            each: scratch / f"new{each}"
+            for each in (MASK, OUTLINES, OVERLAY, *map(SUFFIXES.__getitem__, kinds))
+        }
+        write_bytes(
+            staged[OUTLINES],
+            (yield from outlines_geojson(measured.of(mask), frame.box, classes, slide.source.origin)),
+        )
+        yield Progress("Drawing the overview")
+        write_bytes(staged[OVERLAY], overview_png(slide, mask, frame, classes))
+        yield from write_tiff(staged[MASK], raster := raster_of(mask, frame, slide, classes))
+        for kind in kinds:
+            path = staged[SUFFIXES[kind]]
+            if kind == "ome-tiff":
+                yield from write_ome_tiff(path, raster_of(mask, for_qupath(frame, slide), slide, classes))
+            elif kind == "confidence":
+                assert mask.confidence is not None
+                yield from write_tiff(
+                    path, raster_of(ArrayMask(mask.confidence, slide.grid.cell_px), frame, slide, ())
+                )
+            elif kind == "predicted-patches":
+                pixels, tile_um = frame if output.mpp else frame.at(1), made_by["settings"]["tile_um"]
+                yield from write_patches(path, mask, pixels, slide, classes, tile_um, is_predicted=True)
+            else:
+                yield from (write_png if kind == "png" else write_ome_zarr)(path, raster)
+        record = {
+            "format": FORMAT,
+            "version": __version__,
+            **raster.facts,
+            "region": None if frame.is_whole(slide) else [*frame.origin, *frame.box.shape[::-1]],
+            "slide": slide.describe() | {"name": slide.path.name, "fingerprint": slide.fingerprint},
+            **made_by,
+            "damaged": [[each.left, each.top, *each.shape[::-1]] for each in sorted(slide.damage.tiles)],
+            "areas": [each._asdict() for each in areas],
+            "files": {suffix: stamp_of(path) for suffix, path in staged.items()},
+        }
+        record["slide"] |= {"path": str(slide.path), "given_mpp": slide.given_mpp}
+        with locked(folder):
+            name = name_in(
+                folder, slide.name + frame.suffix(slide), slide.fingerprint, is_namesake=is_namesake
+            )
+            move_in(folder, name, staged, record)
+    return Results.of(folder, name, record)

@@ -4,10 +4,12 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from ..annotations.classes import TissueClass
 from ..files import write_bytes
@@ -15,8 +17,10 @@ from ..geometry import Box, covered_pixels
 from ..mask import Mask
 from ..progress import Progress, Steps
 from ..slide import Slide
+from .folder import locked, make_way, records_in
 
 AREAS_NAME, PATCHES_NAME = "areas.csv", "patches.csv"
+AREAS_HEADER = "slide", "class", "area_mm2", "share_of_tissue"
 COUNTING_PX = 512
 
 
@@ -32,14 +36,20 @@ class ClassArea(NamedTuple):
     share_of_tissue: float | None  # None for a background class
 
 
-def class_areas(mask: Mask, slide: Slide, classes: Sequence[TissueClass]) -> Steps[list[ClassArea]]:
+def class_areas(
+    mask: Mask, covered: tuple[int, int], slide: Slide, classes: Sequence[TissueClass]
+) -> Steps[list[ClassArea]]:
+    """`covered` is the mask's extent in level-0 pixels, which its last row and column overhang."""
     boxes, pixels = list(Box.of_shape(mask.shape).split(COUNTING_PX)), np.zeros(256)
     for done, box in enumerate(boxes):
         if (labels := mask.read(box)).any():
             yield Progress("Measuring areas", done, len(boxes))
-            pixels += np.bincount(
-                labels.ravel(), covered_pixels(box, mask.downsample, slide.shape).ravel(), 256
-            )
+            if box.bottom < mask.shape[0] and box.right < mask.shape[1]:
+                pixels += np.multiply(Image.fromarray(labels).histogram(), mask.downsample**2)
+            else:
+                pixels += np.bincount(
+                    labels.ravel(), covered_pixels(box, mask.downsample, covered).ravel(), 256
+                )
     return areas_of(pixels, slide, classes)
 
 
@@ -55,14 +65,33 @@ def areas_of(pixels: np.ndarray, slide: Slide, classes: Sequence[TissueClass]) -
     ]
 
 
-def write_area_table(folder: Path, areas_by_slide: dict[str, list[ClassArea]]) -> None:
-    rows = [(slide, *area) for slide, areas in sorted(areas_by_slide.items()) for area in areas]
-    write_csv(folder / AREAS_NAME, ("slide", "class", "area_mm2", "share_of_tissue"), rows)
+def update_area_table(folder: Path) -> None:
+    """From the folder's records. Rows of slides whose files have been moved away stay."""
+    with locked(folder):
+        rows = [
+            (_inert(name), *each.values()) for name, record in records_in(folder) for each in record["areas"]
+        ]
+        present = {row[0] for row in rows}
+        earlier = [
+            tuple(row) for row in earlier_rows(folder / AREAS_NAME, AREAS_HEADER) if row[0] not in present
+        ]
+        write_csv(folder / AREAS_NAME, AREAS_HEADER, sorted(earlier + rows, key=lambda row: row[0]))
+
+
+def earlier_rows(path: Path, header: Sequence[str]) -> list[list[str]]:
+    """Of a table that is about to be written again. Any other file of that name is moved out of the way."""
+    with suppress(OSError, ValueError, csv.Error), path.open(encoding="utf-8-sig", newline="") as file:
+        first, *rows = filter(None, csv.reader(file))
+        if first == list(header):
+            return rows
+    make_way(path)
+    return []
 
 
 def write_patch_table(folder: Path, results: Iterable[PatchResult]) -> None:
     rows = [(str(path), name, round(confidence, 4)) for path, name, confidence in results]
-    write_csv(folder / PATCHES_NAME, ("path", "class", "confidence"), rows)
+    earlier_rows(folder / PATCHES_NAME, header := ("path", "class", "confidence"))
+    write_csv(folder / PATCHES_NAME, header, rows)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -19,6 +19,7 @@ from ..workspace import Workspace
 from .brush import Tool
 from .document import Document, Opened, open_work
 from .file_actions import FileActions
+from .guards import guard_viewer
 from .jobs import Runner
 from .keys import bind_keys
 from .layers import TAG, role_of, warm_up_napari
@@ -28,6 +29,8 @@ from .navigation import Navigation
 from .scene import Scene
 
 log = logging.getLogger("napari_multiproto")
+
+SHOWN_WARNINGS = 5
 
 
 @dataclass(eq=False)
@@ -71,7 +74,7 @@ class Controller(QObject):
         self.matching = self.side_runner()
         self.files, self.marking, self.navigation = FileActions(self), Marking(self), Navigation(self)
         self.stranded: Path | None = None  # a project that could not open, because its slides have moved
-        self._problem.connect(self.report)
+        self._problem.connect(self._add_warning)
         self._warnings = _Warnings(self._problem.emit)
         self._unbind_keys: Callable[[], None] = lambda: None
         viewer.layers.events.inserted.connect(self._on_layer_added)
@@ -79,6 +82,7 @@ class Controller(QObject):
         viewer.layers.selection.events.active.connect(self._announce)
         self._arranging_layers = False
         warm_up_napari()
+        guard_viewer(viewer)
         for layer in viewer.layers:
             self._adopt(layer)
 
@@ -95,6 +99,11 @@ class Controller(QObject):
     def report(self, message: str, *, problem: bool = True) -> None:
         self.message, self.message_is_problem = message, problem
         self.changed.emit()
+
+    def _add_warning(self, warning: str) -> None:
+        """An import may have several things to say."""
+        lines = [*self.message.splitlines() * self.message_is_problem, warning]
+        self.report("\n".join(list(dict.fromkeys(lines))[-SHOWN_WARNINGS:]))
 
     def side_runner(self) -> Runner:
         """For work that shows no progress bar, and ends when the slide is closed."""
@@ -267,7 +276,7 @@ class Controller(QObject):
         document.save_finished.connect(self._on_saved)
         live.changed.connect(self.changed)
         log.addHandler(self._warnings)
-        if is_changed or not document.is_saved:
+        if is_changed or opened.file.is_recovered or not document.is_saved:
             document.save()
         self.save_problem = ""
         self._on_edit(None)

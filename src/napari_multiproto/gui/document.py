@@ -49,9 +49,10 @@ def open_work(
                 f"The project's slide {project.slides[0].path} is missing. Connect its drive or press Relink."
             )
         slide = present[0].open()
+    slide = project.recognised(slide)
     if mpp is None:
         mpp = project.entry(slide).mpp
-    slide = slide if mpp == slide.given_mpp else open_slide(slide.path, mpp)
+    slide = slide if mpp == slide.given_mpp else project.recognised(open_slide(slide.path, mpp))
     if example_strokes and not project.slides:
         project = project.with_annotations(slide, example_strokes)
     project = project.with_slide(slide)
@@ -105,11 +106,12 @@ class Document(QObject):
         """Go on saving to `path`, which the user has agreed to replace if it exists."""
         self.file = ProjectFile(path)
         self.save()
+        self.flush()  # until then, the slide leads to the old file
 
     def save(self) -> None:
         if self._saving:
             self._saving.cancel()  # if it is still queued, this newer state stands in for it
-        self._saving = _saver.submit(self._write, self.file, self.project)
+        self._saving = _saver.submit(self._write, self.file, self.project, self.file.note(self.project))
 
     def flush(self) -> None:
         if not self.is_saved:
@@ -138,10 +140,10 @@ class Document(QObject):
         self.save()
         self.changed.emit(before)
 
-    def _write(self, file: ProjectFile, project: Project) -> None:
+    def _write(self, file: ProjectFile, project: Project, number: int) -> None:
         path, problem = file.path, ""
         try:
-            file.save(project)
+            file.save(project, number)
             _unsaved.pop(path, None)
             if file.path != path:
                 problem = f"Another window has changed {path.name}, so this one now saves to {file.path}."

@@ -1,6 +1,7 @@
 """napari layers that lie exactly on a slide."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -37,7 +38,7 @@ def slide_layer_data(
     levels = pyramid.arrays()
     tag = {"role": "slide", "path": str(opened_from), "example_strokes": str(example_strokes or "")}
     options = {
-        "name": slide.path.stem,
+        "name": slide.name,
         "rgb": True,
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),
@@ -92,13 +93,14 @@ class LabelLayer:
         # napari reads the coarsest level once and keeps it, so that one is a real array, changed in place.
         self.coarsest, self._render, self._classes = np.zeros(coarsest, np.uint8), render, tuple[Any, ...]()
         levels = [*(LazyLevel(each, partial(_at_step, render, step)) for step, each in finer), self.coarsest]
+        placed = {"slide": str(slide.path), "mpp": slide.given_mpp, "downsample": downsample}
         self.layer = Labels(
             levels if finer else self.coarsest,
             multiscale=bool(finer),
             name=name,
             opacity=opacity,
             cache=False,
-            metadata={TAG: {"role": role, "shape": shape, "complete": True, "calibrated": bool(slide.mpp)}},
+            metadata={TAG: {"role": role, "shape": shape, "complete": True, "classes": [], **placed}},
             **placement(slide, downsample),
         )
         self.layer.editable = False
@@ -106,6 +108,7 @@ class LabelLayer:
     def set_classes(self, classes: Sequence[TissueClass]) -> None:
         if tuple(classes) != self._classes:
             self._classes = tuple(classes)
+            self.layer.metadata[TAG]["classes"] = list(map(asdict, classes))
             colors = {None: "transparent", 0: "transparent"} | {each.id: each.color for each in classes}
             self.layer.colormap = DirectLabelColormap(color_dict=colors)
             self.layer.features = {

@@ -69,7 +69,12 @@ class Overlay:
 
     def make_confidence_layer(self) -> Any:
         self.confidence_layer = confidence_layer(self._slide, self.cells)
+        self._name_confidence()
         return self.confidence_layer
+
+    def _name_confidence(self) -> None:
+        """napari's own writer saves this layer, under its name."""
+        self.confidence_layer.name = "Confidence" if self.is_complete else "Confidence, unfinished"
 
     def show_outlines(self, outlines: bool) -> None:
         self.layer.opacity = 1.0 if outlines else OVERLAY_OPACITY
@@ -110,6 +115,7 @@ class Overlay:
         self._labels.redraw()
         if self.confidence_layer:
             self.confidence_layer.data = self.cells.confidence
+            self._name_confidence()
 
     def _redraw_if_waiting(self) -> None:
         if self._waiting and self._mask:

@@ -62,6 +62,7 @@ class Paper(PixelMethod):
         self, model: Model, slide: Slide, workspace: Workspace, focus: Focus | None
     ) -> Steps[Segment]:
         yield Progress("Loading the network")
+        slide = slide.in_colours(model.settings.icc)
         grid, ids = slide.grid, np.array(sorted(each.id for each in model.classes), np.uint8)
         network = PaperNetwork(model.settings.method, len(ids))
         network.load_state_dict(
@@ -90,7 +91,9 @@ def _training_windows(project: Project, workspace: Workspace) -> tuple[np.ndarra
     """Pixels with a halo, and painted class ids, for cells spread over every class's regions."""
     groups: dict[int, list[list[tuple[int, int]]]] = {}
     slides = {
-        index: workspace.slide(each) for index, each in enumerate(project.slides) if each.painting.regions
+        index: workspace.slide(each).in_colours(project.settings.icc)
+        for index, each in enumerate(project.slides)
+        if each.painting.regions
     }
     for index, slide in slides.items():
         for region in project.slides[index].painting.regions:

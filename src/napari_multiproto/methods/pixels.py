@@ -76,6 +76,8 @@ class PixelMethod(Method):
                         segment(block, checkpoint),
                         slice(PIXELS_PER_CELL // 2, None, PIXELS_PER_CELL),
                     )
+                    if slide.damage.tiles:
+                        unmarked &= ~slide.damage.mask(cells.scale(PIXELS_PER_CELL), grid.pixel_downsample)
                     np.copyto(labels, answers.class_ids, where=unmarked)
                     mask.confidence[cells.slices] = in_255ths(answers.confidence) * unmarked[middle, middle]
                 mask.write(block, labels)

@@ -171,8 +171,10 @@ def _site_features(slide: Slide, settings: Settings, workspace: Workspace) -> St
     embedder = yield from workspace.embedder(settings.embedder)
     return workspace.keep(
         ("sites", slide.fingerprint),
-        (slide.grid, embedder),
-        lambda: SiteFeatures(slide, set(blocks_holding(tissue.reach)), embedder, workspace.memory),
+        (slide.grid, embedder, settings.icc),
+        lambda: SiteFeatures(
+            slide.in_colours(settings.icc), set(blocks_holding(tissue.reach)), embedder, workspace.memory
+        ),
     )
 
 

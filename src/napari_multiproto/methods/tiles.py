@@ -51,7 +51,7 @@ class Tiles(FewShot):
     def vectors_at(
         self, slide: Slide, cells: np.ndarray, settings: Settings, workspace: Workspace
     ) -> Steps[np.ndarray]:
-        features = yield from workspace.features(slide, settings.embedder)
+        features = yield from workspace.features(slide, settings)
         return (yield from _tile_vectors(features, cells, settings, "Looking at the slide"))
 
     def train(self, classes: Summaries, embedder: Embedder) -> Profile:
@@ -67,7 +67,7 @@ class Tiles(FewShot):
         focus: Focus | None,
         region: Box | None = None,
     ) -> Steps[ArrayMask]:
-        features = yield from workspace.features(slide, model.settings.embedder)
+        features = yield from workspace.features(slide, model.settings)
         blocks = features.tissue_blocks
         if region:
             wanted = features.grid.blocks_under(region).grow(1)
@@ -78,7 +78,7 @@ class Tiles(FewShot):
     def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
         """Long strokes on a cold slide would take a while to embed, so start from a few of their blocks."""
         settings = project.settings
-        features = yield from workspace.features(slide, settings.embedder)
+        features = yield from workspace.features(slide, settings)
         if features.is_all_embedded:
             return
         marked = [(each, each.painting.regions) for each in project.slides if each.painting.regions]
@@ -95,7 +95,7 @@ class Tiles(FewShot):
     def prepare(
         self, settings: Settings, slide: Slide, workspace: Workspace, focus: Focus | None
     ) -> Steps[None]:
-        features = yield from workspace.features(slide, settings.embedder)
+        features = yield from workspace.features(slide, settings)
         load_k_means()
         done = 0
         for blocks in features.load(in_view_first(features.tissue_blocks, features.grid, focus)):
@@ -115,7 +115,7 @@ class Tiles(FewShot):
             chosen = [paths[index] for index in spread_out(len(paths), SUPPORTS_PER_CLASS)]
             # Tissue has no up: where supports are few, turned copies teach the metric so.
             turns = min(SUPPORTS_PER_CLASS // len(chosen), 4)
-            vectors = yield from embed_patches(chosen, mpp, embedder, turns)
+            vectors = yield from embed_patches(chosen, mpp, embedder, turns, settings.icc)
             summaries[tissue_class.id] = ClassSummary.of(np.vstack(list(vectors)), settings.k, len(chosen))
         return dict(sorted(summaries.items()))
 
@@ -123,7 +123,7 @@ class Tiles(FewShot):
         self, paths: Sequence[Path], mpp: float | None, settings: Settings, workspace: Workspace
     ) -> Steps[np.ndarray]:
         embedder = yield from workspace.embedder(settings.embedder)
-        return (yield from embed_patches(paths, mpp, embedder))[:, 0]
+        return (yield from embed_patches(paths, mpp, embedder, 1, settings.icc))[:, 0]
 
     def classify_patches(
         self, model: Model, paths: Sequence[Path], mpp: float | None, workspace: Workspace
@@ -198,7 +198,7 @@ def _regions(marked: Marked, settings: Settings, workspace: Workspace) -> Steps[
     """Those that lie on their slide."""
     regions: Regions = {}
     for entry, counted in marked:
-        features = yield from workspace.features(workspace.slide(entry), settings.embedder)
+        features = yield from workspace.features(workspace.slide(entry), settings)
         for region in (each for each in counted if len(_cells(each, features))):
             regions.setdefault(region.class_id, {}).setdefault(features, []).append(region)
     return dict(sorted(regions.items()))
@@ -268,4 +268,6 @@ def _tile_vectors(
     for batch in features.load(windows.blocks):
         done += len(batch)
         yield Progress(stage, done, len(windows.blocks))
+    if features.slide.damage.tiles:  # loading has taken those out of the tissue
+        windows = TileWindows(features, cells, settings.tile_um)
     return windows.vectors().astype(np.float32)

@@ -22,6 +22,7 @@ DECODERS: dict[bytes, type[ImageFile.ImageFile]] = {
 def open_plain_image(path: Path, decoder: type[ImageFile.ImageFile]) -> Source:
     with decoder(path) as image:
         shape, dpi = (image.height, image.width), image.info.get("dpi")
+        profile = image.info.get("icc_profile")
         if image.mode.startswith(("I", "F")):
             raise SlideError(f"{path.name} is 16-bit greyscale. Save it as 8-bit RGB.")
         if image.width * image.height > MAX_UNTILED_PIXELS:
@@ -42,4 +43,4 @@ def open_plain_image(path: Path, decoder: type[ImageFile.ImageFile]) -> Source:
         return decoded[0][box.slices]
 
     mpp = (25400 / float(dpi[1]), 25400 / float(dpi[0])) if dpi and all(dpi) else None
-    return Source(str(decoder.format).lower(), (Level(shape, read),), mpp)
+    return Source(str(decoder.format).lower(), (Level(shape, read),), mpp, icc_profile=profile)

@@ -18,6 +18,7 @@ from .slide import Slide
 
 CHUNK_PX = 512
 SMALLEST_SIDE_PX = 1024
+KEPT_LEVEL_PIXELS = 40_000_000
 
 
 class LazyLevel:
@@ -63,14 +64,16 @@ class SlidePyramid:
 
     def __init__(self, slide: Slide, on_damage: Callable[[SlideError], object] | None = None) -> None:
         self._slide, self._on_damage, self._shapes = slide, on_damage, level_shapes(slide.shape)
-        self._chunks = BlockMemory(DISPLAY_BYTES)
+        # The coarse levels of a file without a pyramid take a pass over all of it, so they are never dropped.
+        self._first_kept = min(each for each, (y, x) in self._shapes.items() if y * x <= KEPT_LEVEL_PIXELS)
+        self._fine, self._coarse = BlockMemory(DISPLAY_BYTES), BlockMemory(4 * KEPT_LEVEL_PIXELS + (1 << 24))
 
     def arrays(self) -> list[da.Array]:
         return [
             da.from_array(
                 LazyLevel((*shape, 3), partial(self._read, downsample)),
                 chunks=(CHUNK_PX, CHUNK_PX, 3),
-                name=f"slide-{self._slide.fingerprint}-{self._slide.revision}-{downsample}",
+                name=f"slide-{self._slide.fingerprint}-{self._slide.revision.replace(' ', '-')}-{downsample}",
                 inline_array=True,
                 meta=np.empty((0, 0, 0), np.uint8),
             )
@@ -88,16 +91,19 @@ class SlidePyramid:
 
     def _read(self, downsample: int, box: Box) -> np.ndarray:
         pixels = np.empty((*box.shape, 3), np.uint8)
+        chunks = self._coarse if downsample >= self._first_kept else self._fine
         for row, column in box.tile_indices(CHUNK_PX, CHUNK_PX):
             whole = Box.of_tile(row, column, CHUNK_PX, CHUNK_PX).clip(Box.of_shape(self._shapes[downsample]))
-            if (chunk := self._chunks.get((downsample, whole))) is None:
-                self._chunks.put((downsample, whole), chunk := self._chunk(downsample, whole))
+            if (chunk := chunks.get((downsample, whole))) is None:
+                chunks.put((downsample, whole), chunk := self._chunk(downsample, whole))
             shared = whole.clip(box)
             pixels[shared.within(box)] = chunk[shared.within(whole)]
         return pixels
 
     def _chunk(self, downsample: int, box: Box) -> np.ndarray:
-        if downsample >= 2 * self._slide.downsamples[-1]:  # beyond the file's own levels
+        if downsample >= 2 * max(
+            self._slide.downsamples[-1], self._first_kept
+        ):  # beyond the file's own levels
             return np.asarray(Image.fromarray(self._read(downsample // 2, box.scale(2))).reduce(2))
         try:
             return self._slide.read(box, downsample)

@@ -4,20 +4,23 @@ import hashlib
 import math
 import threading
 import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 from cachetools import LRUCache
-from PIL import Image
+from defusedxml import ElementTree
 from tifffile import COMPRESSION, PHOTOMETRIC, RESUNIT
 
 from ..errors import SlideError
 from ..geometry import Box
 from ..settings import DECODED_TILE_BYTES, MAX_UNTILED_PIXELS
-from .source import WHITE, Colour, Level, Source, flatten, scanner_name
+from .jpeg import REDUCTIONS, decode_jpeg, jpeg_header
+from .source import WHITE, Colour, Level, Source, as_rgb, scanner_name
 
 MICRONS = {"nm": 1e-3, "µm": 1.0, "um": 1.0, "micron": 1.0, "\\u00B5m": 1.0, "mm": 1e3, "cm": 1e4}
 MICRONS_IN_RESOLUTION_UNIT = {
@@ -26,6 +29,7 @@ MICRONS_IN_RESOLUTION_UNIT = {
     RESUNIT.MILLIMETER: 1e3,
     RESUNIT.MICROMETER: 1.0,
 }
+STRIP_BAND_ROWS = 3072  # what a row of blocks reads
 
 
 class UnsupportedTiffError(SlideError):
@@ -57,25 +61,48 @@ class TiffReader:
         height, width = (page.tilelength, page.tilewidth)
         if not page.is_tiled:
             height, width = min(page.rowsperstrip, page.imagelength), page.imagewidth
-        if height * width > MAX_UNTILED_PIXELS:
+        held = max(height, 1 if page.is_tiled else min(STRIP_BAND_ROWS, page.imagelength)) * width
+        if held > MAX_UNTILED_PIXELS:
             raise SlideError(f"{self.path.name} is too large to read without tiles. Save it as a tiled TIFF.")
-        if height * width * 3 > self._tiles.maxsize // 2:
-            self._tiles = _tile_memory(height * width * 6)
+        if held * 3 > self._tiles.maxsize // 2:
+            self._tiles = _tile_memory((held + height * width) * 3)
         across, down = math.ceil(page.imagewidth / width), math.ceil(page.imagelength / height)
         planes = [(each, start) for each in pages for start in range(0, len(each.dataoffsets), across * down)]
         page.decode  # noqa: B018  (built lazily from the file, so build it before threads share it)
+        is_jpeg = page.compression == COMPRESSION.JPEG and (len(planes), page.samplesperpixel) == (1, 3)
+        header = jpeg_header(page.jpegtables, page.photometric == PHOTOMETRIC.RGB and not page.is_jfif)
 
-        def read(box: Box) -> np.ndarray:
-            pixels = np.empty((*box.shape, 3), np.uint8)
-            for row, column in box.tile_indices(height, width):
-                tile_box = Box.of_tile(row, column, height, width)
-                shared, tile = tile_box.clip(box), self._tile(planes, row * across + column)
-                pixels[shared.within(box)] = (
-                    self.background if tile is None else tile[shared.within(tile_box)]
-                )
-            return pixels
+        def decode(factor: int, index: int, encoded: list[bytes]) -> np.ndarray:
+            if is_jpeg:
+                return decode_jpeg(header, encoded[0], factor)
+            channels = [
+                each.keyframe.decode(data, start + index, jpegtables=each.jpegtables)[0][0]
+                for (each, start), data in zip(planes, encoded, strict=True)
+            ]
+            return as_rgb(channels[0] if len(channels) == 1 else np.dstack(channels), self.background)
 
-        return Level((page.imagelength, page.imagewidth), read)
+        def reduced_by(factor: int) -> Level:
+            size = height // factor, width // factor
+
+            def read(box: Box) -> np.ndarray:
+                pixels = np.empty((*box.shape, 3), np.uint8)
+                for row, column in box.tile_indices(*size):
+                    place = Box.of_tile(row, column, *size)
+                    shared = place.clip(box)
+                    tile = self._tile(planes, row * across + column, factor, partial(decode, factor))
+                    pixels[shared.within(box)] = (
+                        self.background if tile is None else tile[shared.within(place)]
+                    )
+                return pixels
+
+            return Level((page.imagelength // factor, page.imagewidth // factor), read, size)
+
+        fits = (
+            is_jpeg
+            and math.gcd(height, width) % REDUCTIONS[-1] == 0
+            and min(page.shape[:2]) >= REDUCTIONS[-1]
+        )
+        return replace(reduced_by(1), reduced={each: reduced_by(each) for each in REDUCTIONS if fits})
 
     def layout_digest(self) -> str:
         """The size of every compressed tile, which nearly any change to the pixels alters."""
@@ -103,9 +130,15 @@ class TiffReader:
         for each in pages:
             self.check_whole(each)
 
-    def _tile(self, planes: list[tuple[Any, int]], index: int) -> np.ndarray | None:
+    def _tile(
+        self,
+        planes: list[tuple[Any, int]],
+        index: int,
+        factor: int,
+        decode: Callable[[int, list[bytes]], np.ndarray],
+    ) -> np.ndarray | None:
         """A decoded tile, or None where the scanner stored none."""
-        key = self._token, planes[0][0].offset, index
+        key = self._token, planes[0][0].offset, index, factor
         with _tiles_lock:
             if key in self._tiles:
                 return self._tiles[key]
@@ -116,13 +149,7 @@ class TiffReader:
                 encoded.append(self.tiff.filehandle.read(page.databytecounts[start + index]))
         if not all(encoded):
             return None
-        channels = [
-            page.keyframe.decode(data, start + index, jpegtables=page.jpegtables)[0][0]
-            for (page, start), data in zip(planes, encoded, strict=True)
-        ]
-        tile = channels[0] if len(channels) == 1 else np.dstack(channels)
-        if tile.shape[2] == 4:
-            tile = flatten(Image.fromarray(tile), self.background)
+        tile = decode(index, encoded)
         with _tiles_lock:
             self._tiles[key] = tile
         return tile
@@ -131,6 +158,7 @@ class TiffReader:
 def open_tiff(path: Path) -> Source:
     reader = TiffReader(path)
     tiff = reader.tiff
+    described = ElementTree.fromstring(tiff.ome_metadata) if tiff.ome_metadata else None
     if not tiff.series:
         raise SlideError(f"{path.name} is truncated or holds no image. Copy or download it again.")
     index, series = max(enumerate(tiff.series), key=lambda item: item[1].size)
@@ -139,15 +167,16 @@ def open_tiff(path: Path) -> Source:
     return Source(
         vendor="ome-tiff" if tiff.is_ome else "generic-tiff",
         levels=tuple(reader.level(list(level.pages)) for level in series.levels),
-        mpp=_ome_mpp(tiff.ome_metadata or "", index) if tiff.is_ome else _tag_mpp(tiff, series.keyframe),
+        mpp=_tag_mpp(tiff, series.keyframe) if described is None else _ome_mpp(described, index),
         scanner=scanner_name(*map(series.keyframe.tags.valueof, ("Make", "Model"))),
         identity=reader.layout_digest(),
         editable_in_place=series.keyframe.compression == COMPRESSION.NONE,
+        icc_profile=series.keyframe.iccprofile,
     )
 
 
-def _ome_mpp(xml: str, image_index: int) -> tuple[float, float] | None:
-    pixels = ElementTree.fromstring(xml).findall(".//{*}Pixels")[image_index].attrib
+def _ome_mpp(described: Any, image_index: int) -> tuple[float, float] | None:
+    pixels = described.findall(".//{*}Pixels")[image_index].attrib
     try:
         y, x = (
             float(pixels[f"PhysicalSize{axis}"]) * MICRONS[pixels.get(f"PhysicalSize{axis}Unit", "µm")]

@@ -12,6 +12,7 @@ from ..geometry import Box
 from .source import Colour, Level, Source, flatten, scanner_name
 from .tiff import TiffReader, UnsupportedTiffError
 
+USUAL_TILE_PX = 256  # for formats whose tiles overlap
 # Formats whose levels are plain TIFF pages, and codecs that tifffile decodes as OpenSlide does.
 PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 DIRECT_CODECS = {
@@ -39,6 +40,10 @@ class _Handle:
     def __init__(self, path: Path) -> None:
         self.path, self.slide = path, openslide.OpenSlide(path)
 
+    def icc_profile(self) -> bytes | None:
+        """As bytes, since `color_profile` fails on a damaged one."""
+        return self.slide.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
+
     def level(self, index: int, background: Colour) -> Level:
         downsample = self.slide.level_downsamples[index]
         width, height = self.slide.level_dimensions[index]
@@ -53,7 +58,11 @@ class _Handle:
                 region = fresh.read_region(location, index, box.shape[::-1])
             return flatten(region, background)
 
-        return Level((height, width), read)
+        rows, columns = (
+            int(self.slide.properties.get(f"openslide.level[{index}].tile-{side}", USUAL_TILE_PX))
+            for side in ("height", "width")
+        )
+        return Level((height, width), read, (rows, columns))
 
 
 def open_with_openslide(path: Path) -> Source:
@@ -76,9 +85,13 @@ def open_with_openslide(path: Path) -> Source:
         mpp=(float(properties["mpp-y"]), float(properties["mpp-x"])) if has_mpp else None,
         background=background,
         origin=(int(properties.get("bounds-x", 0)), int(properties.get("bounds-y", 0))),
+        extent=(int(properties["bounds-width"]), int(properties["bounds-height"]))
+        if "bounds-width" in properties
+        else None,
         scanner=scanner_name(make, *map(properties.get, SCANNER_PROPERTIES)),
         identity=identity,
         editable_in_place=uncompressed,
+        icc_profile=handle.icc_profile(),
     )
 
 

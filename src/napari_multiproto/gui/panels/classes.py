@@ -1,12 +1,25 @@
 """Step 2: the list of classes."""
 
+from functools import partial
+
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import QCheckBox, QColorDialog, QHBoxLayout, QLineEdit, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QColorDialog,
+    QHBoxLayout,
+    QLineEdit,
+    QMenu,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 
 from ...annotations.classes import TissueClass
+from ...annotations.importing import ANNOTATION_SUFFIXES
 from ..controller import Controller
-from .panel import Panel, ask_to_open, button
+from ..layer_import import importable
+from .panel import Panel, ask_to_open, button, literal
 
 ROW_PX, MOST_ROWS = 24, 6
 
@@ -74,15 +87,9 @@ class ClassesPanel(Panel):
         self.column.addWidget(self._scroll)
         self.add_button = button("Add class", self._add)
         self.import_button = button(
-            "Import GeoJSON…",
-            lambda: ask_to_open(
-                controller,
-                self,
-                "Import annotations",
-                "GeoJSON (*.geojson *.json)",
-                controller.files.import_annotations,
-            ),
-            "Add classes and regions that were drawn in QuPath",
+            "Import…",
+            self._import,
+            "Classes and regions from QuPath, ASAP, ImageScope, a mask or a napari layer",
         )
         self.add_row(self.add_button, self.import_button)
 
@@ -105,6 +112,22 @@ class ClassesPanel(Panel):
             selected = bool(session and session.scene.brush.class_id == each.id)
             self.rows[each.id].show_class(each, position, selected)
         self._scroll.setFixedHeight(ROW_PX * min(len(classes), MOST_ROWS) + 4)
+
+    def _import(self) -> None:
+        controller, patterns = self.controller, f"Annotations and masks (*{' *'.join(ANNOTATION_SUFFIXES)})"
+        from_file = partial(
+            ask_to_open, controller, self, "Import annotations", patterns, controller.files.import_annotations
+        )
+        if not (layers := importable(controller.viewer)):
+            from_file()
+            return
+        (menu := QMenu(self)).setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.addAction("From a file…", from_file)
+        for layer in layers:
+            menu.addAction(
+                literal(f"From the layer “{layer.name}”"), partial(controller.files.import_layer, layer)
+            )
+        menu.popup(self.import_button.mapToGlobal(self.import_button.rect().bottomLeft()))
 
     def _add(self) -> None:
         for row in self.rows.values():

@@ -13,7 +13,8 @@ from ...slide import SLIDE_SUFFIXES
 from ..controller import Controller
 from .panel import Panel, ask_to_open, button, plain_label, show_text, starting_folder
 
-SLIDES = f"Slides ({' '.join(f'*{each}' for each in SLIDE_SUFFIXES)})"
+SPELLINGS = (*SLIDE_SUFFIXES, *map(str.upper, SLIDE_SUFFIXES))
+SLIDES = f"Slides ({' '.join(f'*{each}' for each in SPELLINGS)} zarr.json .zattrs)"
 MOST_ROWS = 4
 
 
