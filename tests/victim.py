@@ -43,7 +43,7 @@ def brush(work, model, told):
         document.edit(document.project.with_class())
     for number in itertools.count(len(document.project.slides[0].marks)):
         document.edit(
-            document.project.with_marks(document.slide, mp.Mark.stroke(1, [(number, 5), (9, 90)], 3))
+            document.project.with_marks(document.slide, mp.Mark.stroke(1, [(number, 5), (number, 90)], 0.4))
         )
         os.write(told, b".")  # the stroke is finished
         time.sleep(random.random() * 0.03)

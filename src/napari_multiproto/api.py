@@ -1,6 +1,7 @@
 """The Python API's verbs."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from . import adapting, pipeline
 from .annotations.classes import require_two_classes
+from .cohort.listing import list_slides
+from .cohort.running import Cohort, run_cohort
 from .errors import MultiprotoError
 from .export.accuracy import Accuracy, write_accuracy
 from .export.output import STANDARD, Output
@@ -159,6 +162,35 @@ def predict(
     return drain(
         pipeline.predict(model, _opened(slide), Path(folder), Workspace(device), output), on_progress
     )
+
+
+def predict_cohort(
+    model: Model,
+    slides: PathLike | Iterable[PathLike],
+    folder: PathLike,
+    *,
+    output: Output = STANDARD,
+    mpp: float | None = None,
+    scanner: str | None = None,
+    unsure: float | None = None,
+    scheduler: str | None = None,
+    ratio: Sequence[str] | None = None,
+    again: bool = False,
+    device: str = DEFAULT_DEVICE,
+    on_progress: OnProgress = None,
+) -> Cohort:
+    """Classify files, folders and CSV lists of slides, and write a report. Finished slides are skipped.
+
+    A slide that fails is among the `failures` of the answer, and the rest go on.
+    """
+    entries = list_slides([slides] if isinstance(slides, str | os.PathLike) else slides, mpp)
+    if scanner is not None:
+        entries = [replace(each, scanner=None) for each in entries]
+    model = pipeline.as_applied(model, scanner, unsure)
+    steps = run_cohort(
+        model, entries, Path(folder), output, device, scheduler=scheduler, ratio=ratio, again=again
+    )
+    return drain(steps, on_progress)
 
 
 def predict_project(

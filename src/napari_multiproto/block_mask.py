@@ -68,3 +68,14 @@ class BlockMask:
         kept = {block: stored for block, stored in self._blocks.items() if block in pending}
         self._blocks = kept | newer._blocks.copy()
         self.overview.take_finished(newer.overview)
+
+    def take_rows(self, other: "BlockMask", cells: slice) -> None:
+        """`cells` starts and ends with a block."""
+        taken = {
+            block: each
+            for block, each in other._blocks.items()
+            if cells.start <= block[0] * BLOCK_CELLS < cells.stop
+        }
+        self._blocks |= taken
+        self._pending.difference_update(taken)
+        self.overview.take_rows(other.overview, cells)

@@ -31,3 +31,7 @@ class EmbedderError(MultiprotoError):
 
 class StorageError(MultiprotoError):
     """A project, model or result can't be read or written."""
+
+
+class ClusterError(MultiprotoError):
+    """A dask scheduler or its workers can't be used."""

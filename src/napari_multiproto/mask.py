@@ -45,6 +45,10 @@ class ArrayMask:
         if self.confidence is not None and newer.confidence is not None:
             np.copyto(self.confidence, newer.confidence, where=labels != PENDING)
 
+    def take_rows(self, other: "ArrayMask", cells: slice) -> None:
+        assert self.confidence is not None and other.confidence is not None
+        self.labels[cells], self.confidence[cells] = other.labels[cells], other.confidence[cells]
+
 
 def in_255ths(confidence: np.ndarray) -> np.ndarray:
     return (255 * confidence + 0.5).astype(np.uint8)

@@ -15,6 +15,9 @@ contributions:
     - id: napari-multiproto.train
       title: Train an embedder
       python_name: napari_multiproto.gui.docks.train:TrainDock
+    - id: napari-multiproto.cohort
+      title: Apply to folder
+      python_name: napari_multiproto.gui.docks.cohort:CohortDock
     - id: napari-multiproto.read
       title: Open a whole-slide image
       python_name: napari_multiproto.gui.reader:get_reader
@@ -39,6 +42,8 @@ contributions:
       display_name: Review
     - command: napari-multiproto.train
       display_name: Train an embedder
+    - command: napari-multiproto.cohort
+      display_name: Apply to folder
   readers:
     # Not *.tif, *.png or *.jpg: napari would then ask which plugin to use for every ordinary image.
     - command: napari-multiproto.read

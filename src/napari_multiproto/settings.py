@@ -34,6 +34,7 @@ MAX_SLIDE_SIDE_PX = 4_000_000
 MAX_UNTILED_PIXELS = 400_000_000
 MAX_REGION_PIXELS = 400_000_000
 MAX_PNG_PIXELS = 80_000_000
+MAX_COHORT_SLIDES = 100_000
 MAX_DAMAGED_TILES = 1000
 MAX_CLASSES = 64
 UNSURE_ID = 254
@@ -54,6 +55,8 @@ UNKNOWN_SCANNER = "Unknown scanner"
 
 DEFAULT_DEVICE = "auto"
 DEFAULT_CACHE_GB = 10.0
+SPARE_DISK_BYTES = 200 << 20  # a cohort stops before it takes these
+BAND_BLOCKS = 200  # the least of a slide's tissue that is worth a worker of its own: about 50 mm²
 DECODED_TILE_BYTES = 64 << 20
 DISPLAY_BYTES = 128 << 20
 # The viewer relabels a whole slide from memory; a batch run visits each block once.

@@ -86,7 +86,13 @@ class Workspace:
             )
         return embedder
 
+    def adopt_tissue(self, slide: Slide, tissue: Tissue) -> None:
+        """Use what another process has found."""
+        self.put(("found", slide.fingerprint), slide.grid, tissue)
+
     def tissue(self, slide: Slide) -> Steps[Tissue]:
+        if found := self.kept(("found", slide.fingerprint), slide.grid):
+            return found
         finder = self.keep(("tissue", slide.fingerprint), slide.grid, lambda: TissueFinder(slide))
         return (yield from finder.find())
 

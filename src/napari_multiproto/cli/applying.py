@@ -1,12 +1,14 @@
 """The commands that use a model: predict and evaluate; and export, which needs none."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..errors import MultiprotoError
+from ..progress import Progress
 from ..settings import DEFAULT_DEVICE, DEFAULTS
 from .common import (
     Device,
@@ -28,11 +30,14 @@ from .common import (
     report_results,
 )
 
+if TYPE_CHECKING:
+    from ..model import Model
+
 
 def predict(
     source: Annotated[Path, typer.Argument(metavar="MODEL | PROJECT")],
     output: FolderOutput,
-    slides: Annotated[list[Path] | None, typer.Argument(metavar="[SLIDE]...")] = None,
+    slides: Annotated[list[Path] | None, typer.Argument(metavar="[SLIDE | FOLDER | LIST.csv]...")] = None,
     patches: Patches = None,
     no_unsure: Annotated[
         bool,
@@ -43,6 +48,16 @@ def predict(
         typer.Option(help=f"Unsure's sensitivity, 0 to 1. Default: the model's, at first {DEFAULTS.unsure}."),
     ] = None,
     scanner: ProfileName = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this dask scheduler's workers.")
+    ] = None,
+    ratio: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="CLASS CLASS", help="The report's ratio. Default: tumour to stroma."),
+    ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also classify the slides that are finished.")
+    ] = False,
     formats: Formats = None,
     region: RegionOption = None,
     output_mpp: OutputMpp = None,
@@ -53,9 +68,12 @@ def predict(
     from .. import api
     from ..model import Model
     from ..pipeline import as_applied
-    from ..slide import open_slide
 
     unsure = 0 if no_unsure else unsure
+    if ((scheduler or ratio) and not slides) or (patches and (formats or region or output_mpp)):
+        raise MultiprotoError(
+            "--scheduler and --ratio go with a model and slides, and --patches gives a table alone."
+        )
     if is_project(source):
         if slides or patches or scanner:
             raise MultiprotoError(
@@ -80,19 +98,55 @@ def predict(
                 model, patches, output, mpp=slide_mpp, device=device, on_progress=on_progress
             )
         typer.echo(f"Classified {len(rows)} patches into {output / 'patches.csv'}")
-    for path in slides or ():  # a slip in the last name should not wait for the first slide
-        open_slide(path, slide_mpp).require_mpp()
-    for path in slides or ():
-        with progress_bar() as on_progress:
-            results = api.predict(
-                model,
-                open_slide(path, slide_mpp),
-                output,
-                output=output_of(formats, region, output_mpp),
-                device=device,
-                on_progress=on_progress,
+        return
+    options: dict[str, Any] = {"scheduler": scheduler, "ratio": ratio, "again": again, "device": device}
+    _predict_cohort(
+        model, slides or [], output, output=output_of(formats, region, output_mpp), mpp=slide_mpp, **options
+    )
+
+
+def _predict_cohort(model: "Model", slides: list[Path], folder: Path, **options: Any) -> None:
+    from .. import api
+    from ..cohort.running import Cohort
+    from ..slide import SLIDE_SUFFIXES, open_slide
+
+    if (
+        is_single := len(slides) == 1
+        and slides[0].suffix.lower() in SLIDE_SUFFIXES
+        and not slides[0].is_dir()
+    ):
+        open_slide(slides[0], options["mpp"]).require_mpp()  # a slip leaves no folder behind
+    told = 0
+    with progress_bar() as show:
+
+        def on_progress(progress: Progress) -> None:
+            nonlocal told
+            if show:
+                show(progress)
+            for each in progress.partial.outcomes[told:] if isinstance(progress.partial, Cohort) else ():
+                told += 1
+                if not is_single:
+                    print(each.summary if show else f"{each.summary} [{progress.detail}]", flush=True)
+
+        try:
+            cohort = api.predict_cohort(model, slides, folder, on_progress=on_progress, **options)
+        except KeyboardInterrupt:
+            print(
+                "Stopped. What was finished is kept, and the same command goes on from there.",
+                file=sys.stderr,
             )
-        report_results(results)
+            raise typer.Exit(130) from None
+    if failures := cohort.failures:
+        several = f"{len(failures)} of {len(cohort.outcomes)} slides failed. {cohort.report} says why."
+        if any(each.needs_pixel_size for each in failures):
+            several += " Give missing pixel sizes with --slide-mpp, or in a CSV list's column mpp."
+        raise MultiprotoError(failures[0].failure if is_single else several)
+    if is_single and (results := cohort.outcomes[0].results):
+        report_results(results, cohort.outcomes[0].was_finished)
+        for flag in cohort.outcomes[0].flags:
+            typer.echo(f"Note: {flag}.")
+    else:
+        typer.echo(f"Wrote {cohort.report} and the files beside it")
 
 
 def export(

@@ -107,8 +107,8 @@ def gather(inputs: list[Path] | None, patches: Path | None, mpp: float | None) -
     return project
 
 
-def report_results(results: "Results") -> None:
-    typer.echo(f"Wrote {results.mask} and the files beside it")
+def report_results(results: "Results", was_finished: bool = False) -> None:
+    typer.echo(f"{'Kept' if was_finished else 'Wrote'} {results.mask} and the files beside it")
     for name, mm2, share in results.areas:
         typer.echo(f"  {mm2:9.3f} mm2  {'' if share is None else f'{share:.1%}':>6}  {name}")
 
@@ -119,9 +119,16 @@ def progress_bar(shown: bool = True) -> Iterator[OnProgress]:
         yield None
         return
     from rich.console import Console
+    from rich.progress import BarColumn, TaskProgressColumn, TextColumn
     from rich.progress import Progress as Bar
 
-    with Bar(console=Console(stderr=True), transient=True) as bar:
+    with Bar(
+        BarColumn(20),
+        TaskProgressColumn(),
+        TextColumn("{task.description}", markup=False),
+        console=Console(stderr=True),
+        transient=True,
+    ) as bar:
         tasks: dict[str, Any] = {}
 
         def show(progress: Progress) -> None:
@@ -129,6 +136,7 @@ def progress_bar(shown: bool = True) -> Iterator[OnProgress]:
                 if tasks:
                     bar.remove_task(tasks.popitem()[1])
                 tasks[progress.stage] = bar.add_task(progress.stage, total=None)
-            bar.update(tasks[progress.stage], completed=progress.done, total=progress.total or None)
+            task, text = tasks[progress.stage], progress.detail or progress.stage
+            bar.update(task, description=text, completed=progress.done, total=progress.total or None)
 
         yield show

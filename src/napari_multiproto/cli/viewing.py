@@ -33,17 +33,18 @@ def demo(
 
 
 def view(
-    path: Annotated[Path | None, typer.Argument(metavar="[SLIDE | PROJECT]")] = None,
+    path: Annotated[Path | None, typer.Argument(metavar="[SLIDE | PROJECT | RESULT.json]")] = None,
     slide_mpp: SlideMpp = None,
     device: Device = DEFAULT_DEVICE,
 ) -> None:
-    """Open napari with the plugin, on a slide or a project."""
+    """Open napari with the plugin, on a slide, a project or a result."""
     if path and is_project(path):
         read_project(path, slide_mpp)
     elif path:
+        from ..cohort.reopening import is_result, result_at
         from ..slide import open_slide
 
-        open_slide(path, slide_mpp)
+        result_at(path) if is_result(path) else open_slide(path, slide_mpp)
     if obstacle := _why_no_viewer():
         raise MultiprotoError(f"{obstacle} `fit` and `predict` work without it.")
     from ..gui.launch import run_viewer

@@ -67,7 +67,8 @@ class Controller(QObject):
         self.message, self.message_is_problem, self.save_problem = "", False, ""
         self.opening, self.classifying, self.writing = Runner(), Runner(), Runner()
         self.training = Runner()  # outlives a slide, and has its own bar and Stop
-        for runner in (*self.runners, self.training):
+        self.applying = Runner()  # likewise
+        for runner in (*self.runners, self.training, self.applying):
             runner.failed.connect(self.report)
             runner.busy_changed.connect(self.changed)
         self.side_runners: list[Runner] = []
@@ -170,7 +171,7 @@ class Controller(QObject):
         # As Python exits, Qt deletes objects in any order; jobs and saves are then seen to by exit handlers.
         with suppress(RuntimeError):
             self.blockSignals(True)
-            for runner in (*self.runners, *self.side_runners, self.training):
+            for runner in (*self.runners, *self.side_runners, self.training, self.applying):
                 runner.cancel()
             if self.session:
                 self.session.scene.stop_drawing()
@@ -178,7 +179,7 @@ class Controller(QObject):
 
     def shut_down(self) -> None:
         """The dock is gone, but the viewer goes on."""
-        for runner in (*self.runners, self.training):
+        for runner in (*self.runners, self.training, self.applying):
             runner.cancel()
         self.close_slide()
         log.removeHandler(self._warnings)
@@ -261,6 +262,8 @@ class Controller(QObject):
         if previous and previous.document.file.path == opened.file.path:
             # The same work again: strokes made while it was opening are newer than what was read.
             project = previous.document.project.with_slide(opened.slide)
+            if opened.result is not None and not any(each.marks for each in project.slides):
+                project = opened.project
             document = Document(Opened(opened.slide, project, previous.document.file), previous.document)
             workspace = previous.live.workspace
         else:
@@ -270,6 +273,8 @@ class Controller(QObject):
             scene = Scene(self.viewer, document, pyramid, source, self.marking)
         finally:
             self._arranging_layers = False
+        if scene.overlay and opened.result is not None:
+            scene.overlay.stand_in(opened.result)
         live = LiveClassifier(document, scene, workspace, self.classifying, self.matching, self.live_update)
         self.session = Session(document, scene, live, source)
         document.changed.connect(self._on_edit)

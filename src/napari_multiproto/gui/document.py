@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from ..annotations.marks import Painting
 from ..autosave import ProjectFile, project_path_for
+from ..cohort.reopening import is_result, result_at, with_result
 from ..errors import MissingSlidesError, StorageError
 from ..files import PathLike
 from ..progress import Progress, Steps
@@ -28,16 +30,19 @@ class Opened:
     slide: Slide
     project: Project
     file: ProjectFile
+    result: np.ndarray | None = None  # each cell's class in an earlier run, to show meanwhile
 
 
 def open_work(
     path: PathLike, mpp: float | None = None, example_strokes: Path | None = None, located: Path | None = None
 ) -> Steps[Opened]:
-    """Open a project, or a slide with what was last done on it. `located` is a slide that moved."""
+    """Open a project, a result, or a slide with what was last done on it. `located` is a slide that moved."""
     yield Progress("Opening the slide")
     path = Path(path)
     _saver.submit(lambda: None).result()
-    slide = None if path.suffix.lower() == PROJECT_SUFFIX else open_slide(path)
+    record, slide = result_at(path) if is_result(path) else (None, None)
+    if not (slide or path.suffix.lower() == PROJECT_SUFFIX):
+        slide = open_slide(path)
     file = ProjectFile(project_path_for(slide) if slide else path)
     project = _unsaved.get(file.path) or file.load()
     if slide is None:
@@ -51,13 +56,15 @@ def open_work(
         slide = present[0].open()
     slide = project.recognised(slide)
     if mpp is None:
-        mpp = project.entry(slide).mpp
+        mpp = project.entry(slide).mpp or slide.given_mpp
     slide = slide if mpp == slide.given_mpp else project.recognised(open_slide(slide.path, mpp))
     if example_strokes and not project.slides:
         project = project.with_annotations(slide, example_strokes)
-    project = project.with_slide(slide)
+    project, result = project.with_slide(slide), None
+    if record:
+        project, result = with_result(project, slide, record, path)
     _ = project.marked_classes()  # works out the painted regions here, off the GUI thread
-    return Opened(slide, project, file)
+    return Opened(slide, project, file, result)
 
 
 class Document(QObject):

@@ -9,6 +9,7 @@ from ..settings import APP_NAME
 
 # As in napari.yaml.
 CLASSIFY, ADAPT, REVIEW, TRAIN = "Classify slide", "Adapt to a scanner", "Review", "Train an embedder"
+COHORT = "Apply to folder"
 
 
 def open_dock(viewer: Any, name: str = CLASSIFY) -> Any:

@@ -53,10 +53,10 @@ class Overlay:
         if urgent:
             self._redraw_if_waiting()
 
-    def stand_in(self, other: "Overlay") -> None:
-        """Show another method's classes, cell by cell, until this one has its own."""
-        self.cells.labels[:] = other.cells.labels
-        self._has_classes = other._has_classes
+    def stand_in(self, cells: np.ndarray) -> None:
+        """Show another method's or an earlier run's classes, cell by cell, until this one has its own."""
+        self.cells.labels[:] = cells
+        self._has_classes = bool(cells.any())
         self._labels.redraw()
 
     @property

@@ -126,7 +126,7 @@ class Scene:
             old.stop_drawing()
             self.overlay = Overlay(self._document.slide, method, self._draw_outlines)
             self.overlay.set_classes(self._document.project.classes)
-            self.overlay.stand_in(old)
+            self.overlay.stand_in(old.cells.labels)
             self.overlay.show_outlines(bool(old.layer.contour))
             for layer in (old.layer, old.confidence_layer):
                 if layer is not None and layer in self._viewer.layers:

@@ -1,6 +1,7 @@
 """Step 5: results, the model and the project's file."""
 
 import html
+from functools import partial
 from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog
@@ -8,6 +9,7 @@ from qtpy.QtWidgets import QFileDialog
 from ...export.output import STANDARD, Output
 from ...settings import MODEL_SUFFIX, PROJECT_SUFFIX
 from ..controller import Controller
+from ..launch import COHORT, open_dock
 from .export_dialog import ExportDialog
 from .panel import Panel, button, starting_folder
 
@@ -30,7 +32,10 @@ class ExportPanel(Panel):
         self.more = button(
             "Export as…", self._choose, "Other formats, a region, another resolution, or your strokes"
         )
-        self.add_row(self.export, self.more)
+        self.apply = button(
+            "Apply to folder…", partial(open_dock, controller.viewer, COHORT), "Classify many slides"
+        )
+        self.add_row(self.export, self.more, self.apply)
         self.add_row(self.save_model, self.save_project)
 
     def next_step(self) -> str:

@@ -21,7 +21,9 @@ MOST_ROWS = 4
 class SlidePanel(Panel):
     def __init__(self, controller: Controller) -> None:
         super().__init__("1  Slides", controller)
-        patterns = SLIDES.replace("Slides (", f"Slides and projects (*{PROJECT_SUFFIX} ")
+        patterns = (
+            SLIDES.replace("Slides (", f"Slides and projects (*{PROJECT_SUFFIX} ") + ";;Results (*.json)"
+        )
         self.open_button = button(
             "Open…",
             lambda: ask_to_open(controller, self, "Open a slide or project", patterns, controller.open),

@@ -1,0 +1,1 @@
+"""Running a model over many slides, in this process or on a dask cluster."""
