@@ -1,6 +1,6 @@
 """Time the viewer on a large slide, with mouse events in a real window.
 
-python benchmarks/interaction.py STEM OTHER_STEM     (from mosaic.py; the other with --scanner)
+python benchmarks/interaction.py STEM [OTHER_STEM]     (from mosaic.py; the other with --scanner)
 
 Every time ends when a frame that shows the result has been drawn.
 """
@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from napari_multiproto import Project, Settings, open_slide
+from napari_multiproto import Mark, Project, Settings, open_slide
 from tests.driver import User, pause, wait_until
 
 STROKES = 20
@@ -143,7 +143,65 @@ def longest_pause(seconds: float) -> float:
     return float(np.diff(ticks).max())
 
 
-def main(stem: str, other_stem: str) -> None:
+def panning(user: User, watch: Stopwatch, places: list[tuple[int, float, float]]) -> None:
+    """Each move is one turn of the wheel or a quick drag; a jump leads to pixels that are not in memory."""
+    camera, seconds = user.viewer.scene.camera, {"pan": [], "zoom": [], "jump": []}
+
+    def timed(kind: str, **changes: object) -> None:
+        pause(0.05)
+        start = time.perf_counter()
+        camera.update(changes)
+        seconds[kind].append(watch.frame_after(start) - start)
+
+    for _, x, y in places[::3]:
+        user.look_at(x, y, 0.02)
+        for _ in range(16):
+            timed("zoom", zoom=camera.zoom * 1.25)
+        for _ in range(10):
+            timed("pan", center=np.add(camera.center[-2:], 60 / camera.zoom))
+        timed("jump", center=np.add(camera.center[-2:], 3000))
+    for kind, each in seconds.items():
+        report(f"while embedding: {kind} to frame", each)
+
+
+def crowded(user: User, watch: Stopwatch, places: list[tuple[int, float, float]]) -> None:
+    """1,000 strokes in 12 classes, of which the four new ones split others."""
+    slide, project, rng = user.controller.session.document.slide, user.project, np.random.default_rng(0)
+    before, labels = project, user.scene.overlay.cells.labels
+    while len(project.classes) < 12:
+        project = project.with_class()
+    marks = []
+    for cell in rng.choice(np.flatnonzero((labels > 0) & (labels < 254)), 1000 - len(user.marks)):
+        class_id, centre = int(labels.flat[cell]), slide.grid.centres(np.array([cell]))
+        class_id += 8 * (class_id <= 4 and cell % 2)
+        marks.append(Mark.stroke(int(class_id), centre + rng.normal(0, 25, (20, 2)).cumsum(0), 30))
+    user.controller.edit(lambda _: project.with_marks(slide, *marks))
+    user.wait()
+    seconds = []
+    for class_id, x, y in islice(cycle(places), STROKES):
+        user.controller.select_class(class_id)
+        user.look_at(x, y - 200, 0.2)
+        seconds.append(watch.stroke(x, y - 200 - len(seconds), 300)[1])
+        user.wait()
+    report("warm, 1,000 strokes in 12 classes: stroke to overlay", seconds)
+    user.controller.session.document.flush()
+    shown, complete = [], []
+    for _ in range(5):
+        path, start = user.controller.session.document.file.path, time.perf_counter()
+        user.controller.close_slide()
+        user.controller.open(path)
+        wait_until(lambda: user.controller.session is not None)
+        shown.append(watch.frame_after(time.perf_counter()) - start)
+        user.wait()
+        complete.append(time.perf_counter() - start)
+    report("that project: open to strokes shown", shown)
+    report("that project: open to whole overlay, from the disk cache", complete)
+    watch.watch(user.scene.overlay.layer)
+    user.controller.edit(lambda _: before)
+    user.wait()
+
+
+def main(stem: str, other_stem: str = "") -> None:
     peak, path = peak_memory(), Path(f"{stem}.svs")
     truth, places = marked_places(stem)
     user = User(napari.Viewer())
@@ -174,6 +232,8 @@ def main(stem: str, other_stem: str) -> None:
     user.controller.cancel()
     report("first overlay, cold cache", [brush(*second)[1]])
     report("stroke to overlay while embedding", [brush(*each)[1] for each in places])
+    panning(user, watch, places)
+    print(f"while embedding: the GUI thread's longest pause: {1000 * longest_pause(5):.0f} ms")
     user.wait()
     print(f"whole slide embedded after {time.perf_counter() - opened:.0f} s")
 
@@ -187,6 +247,10 @@ def main(stem: str, other_stem: str) -> None:
         report(f"warm, {name}: stroke to overlay", visible)
         report(f"warm, {name}: whole slide", whole)
     print(f"peak memory: {peak():.2f} GB")
+    crowded(user, watch, places)
+    if not other_stem:
+        user.viewer.close()
+        return
     polarnet(user, watch, places)
     print(f"peak memory with PolarNet: {peak():.2f} GB")
     user.click(user.dock.classify.methods["prototypes"])

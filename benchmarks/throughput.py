@@ -23,10 +23,19 @@ def run(*arguments: object, cache: str) -> tuple[float, float]:
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
+        time.sleep(0.01)
     if process.returncode:
         sys.exit(process.returncode)
     return time.perf_counter() - start, peak / 1e9
+
+
+def tissue_mm2(folder: Path) -> float:
+    with (folder / "areas.csv").open(encoding="utf-8-sig") as table:
+        return sum(float(row["area_mm2"]) for row in csv.DictReader(table))
+
+
+def folder_mb(folder: Path) -> float:
+    return sum(each.stat().st_size for each in folder.rglob("*")) / 1e6
 
 
 def main(stems: list[str], options: list[str]) -> None:
@@ -35,14 +44,13 @@ def main(stems: list[str], options: list[str]) -> None:
             model, slide = f"{work}/model.mproto", f"{stem}.svs"
             fitting, _ = run("fit", slide, f"{stem}.geojson", "-o", model, *options, cache=f"{work}/fit")
             cold, peak = run("predict", model, slide, "-o", work, cache=f"{work}/cache")
-            stored = sum(each.stat().st_size for each in Path(work, "cache").rglob("*")) / 1e6
+            stored = folder_mb(Path(work, "cache"))
             warm = (
-                f"{run('predict', model, slide, '-o', work, cache=f'{work}/cache')[0]:.1f} s"
+                f"{run('predict', model, slide, '-o', work, '--again', cache=f'{work}/cache')[0]:.1f} s"
                 if stored
                 else "none"
             )
-            with Path(work, "areas.csv").open(encoding="utf-8-sig") as table:
-                mm2 = sum(float(row["area_mm2"]) for row in csv.DictReader(table))
+            mm2 = tissue_mm2(Path(work))
         print(
             f"{mm2:.0f} mm2: fit {fitting:.1f} s, predict {cold:.1f} s ({mm2 / cold:.1f} mm2/s), "
             f"warm {warm}, peak {peak:.2f} GB, cache {stored / mm2:.2f} MB/mm2",

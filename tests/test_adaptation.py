@@ -126,8 +126,9 @@ def test_a_scanner_with_the_same_metadata_gets_its_own_profile(
         pixels = source.read(Box.of_shape(source.shape))
         write_pyramid(tmp_path / f"{name}.tif", pixels, 0.8, extratags=[("Model", "s", 0, "Twin", True)])
     multiproto("fit", tmp_path / "a.tif", strokes_path, "-o", path := tmp_path / "m.mproto")
-    for _ in range(2):  # the second time adds to the profile of the first
-        assert multiproto("adapt", path, tmp_path / "b.tif", other.strokes, "-o", path)[0] == 0
+    for turn in range(2):  # the second time adds to the profile of the first
+        earlier, path = path, tmp_path / f"{turn}.mproto"
+        assert multiproto("adapt", earlier, tmp_path / "b.tif", other.strokes, "-o", path)[0] == 0
         assert mp.Model.load(path).scanners == ("Twin", "Twin 2")
     multiproto("predict", path, tmp_path / "a.tif", tmp_path / "b.tif", "-o", tmp_path)
     assert [json.loads((tmp_path / f"{each}.json").read_text())["model"]["profile"] for each in "ab"] == [

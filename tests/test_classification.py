@@ -21,7 +21,7 @@ def accuracy(model, slide, truth, folder):
     return min(recalls(exported_labels(mp.predict(model, slide, folder).record, truth.shape), truth))
 
 
-@pytest.mark.parametrize("settings", [{}, {"k": 1}, {"embedder": "accurate"}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"k": 1}, {"embedder": "fast@0.5"}], ids=str)
 def test_the_sample_is_classified(tmp_path, project, slide, truth, settings):
     assert accuracy(mp.fit(project.with_settings(**settings)), slide, truth, tmp_path) > 0.8
 

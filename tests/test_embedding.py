@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import zarr
 
 import napari_multiproto as mp
 from napari_multiproto import pipeline
@@ -33,7 +34,7 @@ def embedded_windows(monkeypatch):
 
 
 def test_the_tuned_path_agrees_with_plain_timm(slide):
-    embedder = load_embedder("fast", "auto")
+    embedder = load_embedder("fast", "cpu:float")
     window = embedder.read(slide, Box(20, 20, 24, 26))
     plain = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
     image = (window / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
@@ -88,7 +89,7 @@ def test_device_and_precision_follow_the_hardware(monkeypatch, cuda, mps, bf16, 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_other_precisions_and_gpu_sized_batches_agree(slide, monkeypatch, dtype):
-    usual = load_embedder("fast", "auto")
+    usual = load_embedder("fast", "cpu:float")
     windows = [
         usual.read(slide, Box(20, left, 22, left + width)) for left, width in ((20, 2), (30, 3), (40, 2))
     ]
@@ -136,10 +137,31 @@ def test_the_cache_is_keyed_by_pixel_size_preset_and_weights(slide, monkeypatch)
     def key(slide, name):
         return drain(Workspace().features(slide, mp.Settings(embedder=name))).key
 
-    keys = [key(slide, "fast"), key(mp.open_slide(slide.path, 0.5), "fast"), key(slide, "accurate")]
+    keys = [key(slide, "fast"), key(mp.open_slide(slide.path, 0.5), "fast"), key(slide, "fast@0.5")]
     embedder = load_embedder("fast", "auto")
     monkeypatch.setattr(embedder, "source", replace(embedder.source, sha256="other"))
     assert len({*keys, key(slide, "fast")}) == 4
+
+
+def test_the_cache_is_an_array_that_zarr_reads(slide, cold_cache):
+    features = drain(Workspace().features(slide, mp.Settings()))
+    vectors = features.vectors((1, 2)).numpy()
+    stored = zarr.open_array(cold_cache / "embeddings" / features.key, mode="r")
+    assert np.allclose(stored[16:32, 32:48].reshape(vectors.shape), vectors, atol=vectors.max() / 255)
+
+
+def test_integers_give_nearly_the_vectors_and_labels_of_floats(project, slide):
+    integers, floats = (load_embedder("fast", each) for each in ("cpu", "cpu:float32"))
+    assert (str(integers.device), str(floats.device)) == ("CPU, int8", "CPU, float32")
+    rough, exact = (
+        each.embed([each.read(slide, Box(16, 16, 32, 40))])[0].astype(float) for each in (integers, floats)
+    )
+    assert np.linalg.norm(rough - exact) < 0.06 * np.linalg.norm(exact)
+    model = mp.fit(project, device="cpu:float32")
+    here, there = (
+        mp.predict_region(model, slide, 0, 0, 2816, 2048, device=each) for each in ("cpu", "cpu:float32")
+    )
+    assert (here == there)[there > 0].mean() > 0.99
 
 
 @pytest.mark.parametrize("damage", [b"", bytes(VECTORS.nbytes + 4)], ids=["emptied", "zeroed"])
@@ -148,7 +170,7 @@ def test_a_damaged_cache_is_ignored_and_mended(cold_cache, name, damage):
     BlockCache("slide", GRID).write((1, 2), VECTORS)
     next(cold_cache.rglob(name)).write_bytes(damage)
     cache = BlockCache("slide", GRID)
-    assert cache.read((1, 2)) is None
+    assert (cache.read((1, 2)) is None) == (name != "zarr.json")  # which is only for other programs
     cache.write((1, 2), VECTORS)
     assert np.array_equal(BlockCache("slide", GRID).read((1, 2)), VECTORS)
 

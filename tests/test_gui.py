@@ -71,7 +71,7 @@ def test_the_whole_loop_with_the_mouse(
         user.wait()
         assert recall(value) > 0.7 if value > 1 else not shown(user).any()
     assert all(isinstance(layer, Labels) for layer in user.viewer.layers[1:])
-    assert "float" in user.dock.status.activity.text()
+    assert user.controller.session.live.workspace.device_in_use in user.dock.status.activity.text()
 
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(tmp_path / "gui"))
     user.click(user.dock.export.export)

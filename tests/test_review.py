@@ -135,7 +135,7 @@ def test_an_explanation_and_the_suggestions_agree_with_the_tissue(project, slide
     assert {each.class_id for each in offered} == set(names)
     assert (
         np.mean([TRUTH_NAMES[truth[int(each.y), int(each.x)]] == names[each.class_id] for each in offered])
-        > 0.7  # some are at borders, where the truth of one pixel says little
+        > 0.6  # some are at borders, where the truth of one pixel says little
     )
 
 

@@ -145,3 +145,11 @@ def test_models_of_every_format_version_can_be_adapted(tmp_path, path, other):
     adapted = mp.adapt(mp.Model.load(path), clicked(mp.Project(), other, "Tumour", "Stroma"))
     labels = exported_labels(mp.predict(adapted, other.slide, tmp_path).record, other.truth.shape)
     assert np.mean(recalls(labels, other.truth)) > 0.8
+
+
+def test_settings_of_format_2_keep_their_meaning(tmp_path):
+    text = (STORED / "v1.mproject").read_text().replace('"fast"', '"accurate"')
+    (tmp_path / "a.mproject").write_text(text)
+    assert mp.load_project(tmp_path / "a.mproject").settings == mp.Settings(embedder="fast@0.5")
+    assert not mp.Model.load(STORED / "v2-two-scanners.mproto").settings.icc
+    assert mp.Model.load(STORED / "v3.mproto").settings.icc

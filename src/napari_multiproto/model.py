@@ -137,7 +137,9 @@ class Model:
             profiles.setdefault(index or "0", {})[name] = array
         named = {name: profiles.get(str(index), {}) for index, name in enumerate(stored.scanners)}
         # Before format 3, no slide's ICC profile was applied.
-        settings = stored.settings if stored.version >= 3 else replace(stored.settings, icc=False)
+        settings = (
+            stored.settings if stored.version >= 3 else replace(stored.settings.from_format_2(), icc=False)
+        )
         model = cls(stored.classes, settings, stored.weights_sha256, named, stored.mpp, bundle)
         if model.digest != stored.arrays_sha256 or not (named and all(named.values())):
             raise damaged(path, "model", "its checksum is wrong")

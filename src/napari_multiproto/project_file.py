@@ -164,5 +164,6 @@ def parse_project(content: bytes, path: Path, since: Project | None = None) -> P
     except ValueError as error:
         raise damaged(path, "project", f"its model: {error}") from error
     base = since.base if since and stored.same_model else base
-    settings = replace(stored.settings, icc=base.settings.icc) if base else stored.settings
+    settings = stored.settings if stored.version >= 3 else stored.settings.from_format_2()
+    settings = replace(settings, icc=base.settings.icc) if base else settings
     return Project(stored.classes, tuple(slides), settings, base, frozenset(stored.new_supports_only))

@@ -1,7 +1,7 @@
 """Every default and limit, written once."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -95,6 +95,11 @@ class Settings:
             )
         if not 0 <= self.unsure <= 1:
             raise MultiprotoError(f"Unsure's sensitivity is {self.unsure:g}. Choose 0 (off) to 1.")
+
+    def from_format_2(self) -> "Settings":
+        """Up to that format, the preset `accurate` was the network of `fast` at twice the resolution."""
+        preset, _, mpp = self.embedder.partition("@")
+        return replace(self, embedder=f"fast@{mpp or 0.5}") if preset.lower() == "accurate" else self
 
     @property
     def patch_cells(self) -> float:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 SlideMpp = Annotated[
     float | None, typer.Option(help="The input's pixel size in µm, where it has none or a wrong one.")
 ]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cpu:float, cpu:float32, cuda, cuda:N or mps.")]
 Patches = Annotated[Path | None, typer.Option(metavar="DIR", help="Read loose patches instead of slides.")]
 MarkedInputs = Annotated[list[Path] | None, typer.Argument(metavar="[SLIDE ANNOTATIONS]... | PROJECT")]
 ModelOutput = Annotated[Path, typer.Option("-o", "--output", metavar=f"MODEL{MODEL_SUFFIX}")]

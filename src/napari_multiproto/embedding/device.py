@@ -8,6 +8,7 @@ import torch
 
 from ..errors import EmbedderError
 
+CPUS = "cpu", "cpu:float", "cpu:float32"
 GPU_BATCH_BLOCKS = 4
 BLOCK_PIXELS = 576 * 576  # with the fast preset; on a CPU, more at once is slower
 
@@ -18,6 +19,7 @@ _gpu = threading.Lock()
 class Device:
     torch_device: torch.device
     dtype: torch.dtype
+    int8: bool = False  # for the networks that have an integer form
 
     @property
     def is_cpu(self) -> bool:
@@ -46,18 +48,22 @@ class Device:
     def __str__(self) -> str:
         name = {"cpu": "CPU", "mps": "Apple GPU"}.get(self.torch_device.type)
         name = name or torch.cuda.get_device_name(self.torch_device)
-        return f"{name}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{name}, {'int8' if self.int8 else str(self.dtype).removeprefix('torch.')}"
 
 
 def choose_device(name: str) -> Device:
     """`auto` takes CUDA, then Apple's MPS, then the CPU."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
-    available = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    available = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), *CPUS]
     chosen = {"auto": available[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
     if chosen not in available:
         raise EmbedderError(f"There is no device “{name}” here. Choose auto or {' or '.join(available)}.")
-    if chosen != "cpu":
+    if chosen not in CPUS:
         return Device(torch.device(chosen), torch.float16)
     # Without instructions of its own, bf16 is emulated and slower than fp32.
     has_bf16 = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-    return Device(torch.device("cpu"), torch.bfloat16 if has_bf16 else torch.float32)
+    return Device(
+        torch.device("cpu"),
+        torch.bfloat16 if has_bf16 and chosen != "cpu:float32" else torch.float32,
+        chosen == "cpu",
+    )

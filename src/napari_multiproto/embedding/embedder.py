@@ -3,7 +3,8 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..geometry import Box
 from ..slide import Slide
 from ..threads import one_core
 from .device import Device, choose_device
+from .int8 import WEIGHT_LEVELS, Int8Backbone, suits_int8
 from .network import Backbone
 from .pooling import HALO_PX, pooled_features
 from .sources import Source, find_source
@@ -25,21 +27,33 @@ class Embedder:
     """Safe to share between threads. The network is built when a block first needs it."""
 
     def __init__(self, source: Source, device: Device) -> None:
-        self.source, self.encoder, self.device = source, source.encoder, device
-        self._backbone: Backbone | None = None
+        self.source, self.encoder = source, source.encoder
+        self.device = replace(device, int8=device.int8 and suits_int8(self.encoder))
+        self._backbone: Backbone | Int8Backbone | None = None
 
     @property
     def identity(self) -> str:
         """All that decides the vectors, apart from the pixels."""
-        return f"{self.encoder} {self.source.sha256} {self.device.dtype}"
+        precision = f"int8 {WEIGHT_LEVELS}" if self.device.int8 else self.device.dtype
+        return f"{self.encoder} {self.source.sha256} {precision}"
 
     @contextmanager
-    def running(self) -> Iterator[Backbone]:
+    def running(self) -> Iterator[Backbone | Int8Backbone]:
         with _loading:
             if self._backbone is None:
-                self._backbone = Backbone(self.encoder, self.source.state()).for_inference(self.device)
+                self._backbone = self._built()
         with self.device.turn(), one_core(), torch.inference_mode():
             yield self._backbone
+
+    def _built(self) -> Backbone | Int8Backbone:
+        state = self.source.state()
+        if self.device.int8:
+            with (
+                one_core(),
+                suppress(KeyError, RuntimeError),
+            ):  # the float network says what is wrong with them
+                return Int8Backbone(self.encoder, state)
+        return Backbone(self.encoder, state).for_inference(self.device)
 
     @cached_property
     def stage_widths(self) -> list[int]:

@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from .int8 import Int8Backbone
 from .network import Backbone
 
 HALO_PX = 32  # context around a block, so that its cells don't see its edge
 TILES_AT_ONCE = 32
 
 
-def pooled_features(backbone: Backbone, windows: torch.Tensor, side_px: float) -> torch.Tensor:
+def pooled_features(backbone: Backbone | Int8Backbone, windows: torch.Tensor, side_px: float) -> torch.Tensor:
     """The stages, averaged over squares of `side_px` and joined, for uint8 windows that have a halo."""
     images, sizes = backbone.normalised(windows), windows.shape[1:3]
-    if backbone.tile_px:
+    if isinstance(backbone, Backbone) and backbone.tile_px:
         return _tile_by_tile(backbone, backbone.tile_px, images, side_px)
     joined = []
     for maps in backbone(images):

@@ -50,7 +50,7 @@ class Preset:
     def notice(self) -> str:
         gate = " Access must be requested on its page." * self.is_gated
         return (
-            f"{self.about}, at {self.encoder.mpp:g} µm/px. Licence: {self.licence}. From {self.page}.{gate}"
+            f"{self.about}, at {self.encoder.mpp:.2g} µm/px. Licence: {self.licence}. From {self.page}.{gate}"
         )
 
     @property
@@ -62,11 +62,22 @@ class Preset:
         )
 
 
-_RESNET = "timm/resnet18.a1_in1k", "Apache-2.0", "ImageNet's ResNet18", False
-
 PRESETS = {
-    "fast": Preset(Encoder("resnet18", 32, (0, 1, 2, 3)), *_RESNET),
-    "accurate": Preset(Encoder("resnet18", 64, (0, 1, 2, 3)), *_RESNET),
+    "fast": Preset(
+        Encoder("resnet18", 32, (0, 1, 2, 3)),
+        "timm/resnet18.a1_in1k",
+        "Apache-2.0",
+        "ImageNet's ResNet18",
+        False,
+    ),
+    # At 42 px a cell, a block is exactly three by three of the network's tiles.
+    "accurate": Preset(
+        Encoder("vit_small_patch14_dinov2", 42, (2, 5)),
+        "timm/vit_small_patch14_dinov2.lvd142m",
+        "Apache-2.0",
+        "The first half of DINOv2's ViT-S/14",
+        False,
+    ),
     "kaiko": Preset(
         Encoder("vit_small_patch16_224", 64, FINAL, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
         "https://github.com/kaiko-ai/towards_large_pathology_fms/releases/download/0.0.1/vits16.pth",

@@ -3,12 +3,16 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import harmonic_mean
 
 import numpy as np
 import torch
 
 from ..settings import COVARIANCE_SHRINKAGE, MIN_CLUSTER_SUPPORTS, SEED
 from ..threads import one_core
+
+HALF_SHRUNK_EVIDENCE, LEAST_SHRINKAGE = 25, 0.1  # with more patches, their covariance is trusted more
+CHANCE_SHARE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +110,22 @@ def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:
     summaries = list(classes.values())
     means = np.stack([each.mean for each in summaries])
     within = sum(each.covariance for each in summaries) / np.float32(len(summaries))
+    shrinkage, evidence = COVARIANCE_SHRINKAGE, harmonic_mean([each.evidence for each in summaries])
     if spread is None:
+        shrinkage = min(max(1 / (1 + (evidence / HALF_SHRUNK_EVIDENCE) ** 1.5), LEAST_SHRINKAGE), shrinkage)
         spread = np.sqrt(np.diag(within) + means.var(0))
         spread += 0.01 * spread.mean() + 1e-6  # a feature that is constant in the supports must not explode
+        # The means of a few supports lie apart by chance too, and in the directions in which tissue varies.
+        apart = torch.from_numpy(means - means.mean(0))
+        with one_core():
+            within += (apart.T @ apart).numpy() * np.float32(
+                CHANCE_SHARE / len(means) / max(evidence, 1) ** 2
+            )
     covariance = within / np.outer(spread, spread)
     # With one support a class there is no covariance, and the identity takes over.
     variance = max(float(np.diag(covariance).mean()), 1e-2)
-    covariance *= 1 - COVARIANCE_SHRINKAGE
-    covariance[np.diag_indices_from(covariance)] += COVARIANCE_SHRINKAGE * variance
+    covariance *= 1 - shrinkage
+    covariance[np.diag_indices_from(covariance)] += shrinkage * variance
     with one_core():
         factor = torch.linalg.cholesky(torch.from_numpy(covariance)).numpy()
     return Metric(means.mean(0), spread, factor, np.vstack([each.centres for each in summaries]))

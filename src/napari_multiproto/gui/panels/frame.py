@@ -11,7 +11,7 @@ class Frame(QWidget):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self.controller, self.status, self._holder = controller, StatusPanel(controller), QWidget()
-        self.column = QVBoxLayout(self._holder, spacing=6)
+        self.column = QVBoxLayout(self._holder, spacing=3)
         self.column.setContentsMargins(0, 0, 0, 0)
         self.scroll_area = QScrollArea(widgetResizable=True, frameShape=QScrollArea.Shape.NoFrame)
         self.scroll_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

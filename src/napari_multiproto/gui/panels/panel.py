@@ -94,7 +94,7 @@ class Panel(QWidget):
     def __init__(self, title: str, controller: Controller) -> None:
         super().__init__()
         self.controller = controller
-        self.column = QVBoxLayout(self, spacing=3)
+        self.column = QVBoxLayout(self, spacing=2)
         self.column.setContentsMargins(0, 0, 0, 0)
         self.hint = plain_label(HINT_STYLE)
         self.column.addWidget(QLabel(title, styleSheet="font-weight: bold;"))
