@@ -30,6 +30,7 @@ class Stopwatch:
 
     def __init__(self, user: User) -> None:
         self.user, self.frames, self.changes = user, list[float](), list[float]()
+        self.computed = list[float]()  # for each stroke, until napari had the new classes to draw
         user.canvas.frameSwapped.connect(lambda: self.frames.append(time.perf_counter()))
 
     def watch(self, layer: napari.layers.Layer) -> None:
@@ -49,6 +50,7 @@ class Stopwatch:
         start = time.perf_counter()
         self.user.release(points[-1])
         wait_until(lambda: bool(self.changes))
+        self.computed.append(self.changes[0] - start)
         return start, self.frame_after(self.changes[0]) - start
 
 
@@ -184,6 +186,7 @@ def crowded(user: User, watch: Stopwatch, places: list[tuple[int, float, float]]
         seconds.append(watch.stroke(x, y - 200 - len(seconds), 300)[1])
         user.wait()
     report("warm, 1,000 strokes in 12 classes: stroke to overlay", seconds)
+    report("  of which before drawing", watch.computed[-STROKES:])
     user.controller.session.document.flush()
     shown, complete = [], []
     for _ in range(5):
@@ -245,6 +248,7 @@ def main(stem: str, other_stem: str = "") -> None:
             visible.append(shown)
             whole.append(watch.frame_after(watch.changes[-1]) - start)
         report(f"warm, {name}: stroke to overlay", visible)
+        report("  of which before drawing", watch.computed[-STROKES:])
         report(f"warm, {name}: whole slide", whole)
     print(f"peak memory: {peak():.2f} GB")
     crowded(user, watch, places)

@@ -116,7 +116,11 @@ class CellGrid:
     def shape(self) -> tuple[int, int]:
         return shape_at(self.slide_shape, self.cell_px)
 
-    @property
+    @cached_property
+    def box(self) -> Box:
+        return Box.of_shape(self.shape)
+
+    @cached_property
     def block_shape(self) -> tuple[int, int]:
         return shape_at(self.shape, BLOCK_CELLS)
 

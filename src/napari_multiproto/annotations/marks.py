@@ -106,6 +106,14 @@ class Painting:
         hit = (self.regions[index] for index in near if shapely.contains_xy(self.regions[index].shape, x, y))
         return next(hit, None)
 
+    def on_cells(self, grid: CellGrid) -> np.ndarray:
+        """`rasterise` for a slide's cells, from the lists of them that the supports are drawn from too."""
+        labels = np.zeros(grid.shape, np.uint8)
+        flat = labels.ravel()
+        for region in self.regions:
+            flat[region.pixels(grid.box, grid.cell_px)] = region.class_id
+        return labels
+
     def rasterise(self, box: Box, downsample: float) -> np.ndarray:
         """Class ids in a window of the grid at `downsample`; 0 where nothing is marked."""
         labels = np.zeros(box.shape, np.uint8)

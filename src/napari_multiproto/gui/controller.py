@@ -1,6 +1,7 @@
 """What the dock's buttons and keys do, with no widgets in it."""
 
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from ..annotations.marks import ERASER
 from ..errors import MissingSlidesError, MultiprotoError
+from ..geometry import Box
 from ..progress import Steps
 from ..project import Project
 from ..settings import DEFAULT_DEVICE, INTERACTIVE_MEMORY_BYTES, PROJECT_SUFFIX
-from ..slide.pyramid import SlidePyramid
+from ..slide.pyramid import SlidePyramid, level_shapes
 from ..workspace import Workspace
+from . import garbage
 from .brush import Tool
 from .document import Document, Opened, open_work
 from .file_actions import FileActions
@@ -31,6 +34,7 @@ from .scene import Scene
 log = logging.getLogger("napari_multiproto")
 
 SHOWN_WARNINGS = 5
+COLLECT_AFTER_MS = 300  # once the next slide is on screen
 
 
 @dataclass(eq=False)
@@ -81,9 +85,11 @@ class Controller(QObject):
         viewer.layers.events.inserted.connect(self._on_layer_added)
         viewer.layers.events.removed.connect(self._on_layer_removed)
         viewer.layers.selection.events.active.connect(self._announce)
-        self._arranging_layers = False
+        self._arranging_layers = self._has_closed_a_slide = False
         warm_up_napari()
         guard_viewer(viewer)
+        self._modules_seen = 0
+        self.classifying.progressed.connect(self._set_modules_aside)
         for layer in viewer.layers:
             self._adopt(layer)
 
@@ -105,6 +111,11 @@ class Controller(QObject):
         """An import may have several things to say."""
         lines = [*self.message.splitlines() * self.message_is_problem, warning]
         self.report("\n".join(list(dict.fromkeys(lines))[-SHOWN_WARNINGS:]))
+
+    def _set_modules_aside(self) -> None:
+        if len(sys.modules) > self._modules_seen:
+            self._modules_seen = len(sys.modules)
+            garbage.set_aside()
 
     def side_runner(self) -> Runner:
         """For work that shows no progress bar, and ends when the slide is closed."""
@@ -142,6 +153,10 @@ class Controller(QObject):
             opened = yield from opening
             pyramid = SlidePyramid(opened.slide, lambda error: log.warning("%s", error))
             yield from pyramid.read_overview()
+            *_, (step, shape) = level_shapes(opened.slide.shape).items()
+            opened.project.entry(opened.slide).painting.rasterise(
+                Box.of_shape(shape), step
+            )  # each keeps its pixels
             return opened, pyramid
 
         def done(result: tuple[Opened, SlidePyramid]) -> None:
@@ -162,11 +177,12 @@ class Controller(QObject):
             self._unbind_keys()
             log.removeHandler(self._warnings)
             session.document.flush()
-            self.session = None
+            self.session, self._has_closed_a_slide = None, True
             self.changed.emit()
 
     def abandon(self) -> None:
         """The window is gone, and touching the viewer would fail: only stop working and save."""
+        garbage.release()
         log.removeHandler(self._warnings)
         # As Python exits, Qt deletes objects in any order; jobs and saves are then seen to by exit handlers.
         with suppress(RuntimeError):
@@ -186,6 +202,7 @@ class Controller(QObject):
         self.viewer.layers.events.inserted.disconnect(self._on_layer_added)
         self.viewer.layers.events.removed.disconnect(self._on_layer_removed)
         self.viewer.layers.selection.events.active.disconnect(self._announce)
+        garbage.release()
         self.closed.emit()
 
     def edit(self, change: Callable[[Project], Project]) -> None:
@@ -285,6 +302,8 @@ class Controller(QObject):
             document.save()
         self.save_problem = ""
         self._on_edit(None)
+        if self._has_closed_a_slide:
+            QTimer.singleShot(COLLECT_AFTER_MS, garbage.renew)
 
     def _on_edit(self, before: Project | None) -> None:
         if session := self.session:

@@ -1,5 +1,6 @@
 """The open slide and its project, with undo and autosave."""
 
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,6 +24,8 @@ from .jobs import message_for
 _saver = ThreadPoolExecutor(1, thread_name_prefix="multiproto-save")
 # Work that could not be written stays here, so that reopening its slide still brings it back.
 _unsaved: dict[Path, Project] = {}
+_hurry = threading.Event()
+SAVE_AFTER_S = 0.08  # the journal has the stroke already, so its overlay can go first
 
 
 @dataclass(frozen=True)
@@ -118,12 +121,14 @@ class Document(QObject):
     def save(self) -> None:
         if self._saving:
             self._saving.cancel()  # if it is still queued, this newer state stands in for it
+        _hurry.clear()
         self._saving = _saver.submit(self._write, self.file, self.project, self.file.note(self.project))
 
     def flush(self) -> None:
         if not self.is_saved:
             self.save()
         if self._saving:
+            _hurry.set()
             self._saving.result()
 
     def _without_derived_data(self) -> Project:
@@ -148,6 +153,7 @@ class Document(QObject):
         self.changed.emit(before)
 
     def _write(self, file: ProjectFile, project: Project, number: int) -> None:
+        _hurry.wait(SAVE_AFTER_S)
         path, problem = file.path, ""
         try:
             file.save(project, number)

@@ -9,6 +9,7 @@ from .. import pipeline
 from ..progress import Progress, Steps
 from ..project import Project
 from ..settings import FEW_SHOT
+from ..threads import one_core
 from ..workspace import Workspace
 from .document import Document
 from .jobs import Runner, after
@@ -96,10 +97,9 @@ class LiveClassifier(QObject):
     def recompute(self) -> None:
         document, self._preparing = self._document, None
         self._scene.restore_overlay()
-        self._start(
-            pipeline.classify(document.project, document.slide, self.workspace, self._scene.view),
-            self._show_result,
-        )
+        steps = pipeline.classify(document.project, document.slide, self.workspace, self._scene.view)
+        is_light = self.workspace.device_in_use and document.project.settings.method in FEW_SHOT
+        self._start(_on_one_core(steps) if is_light else steps, self._show_result)
 
     def _start_matching(self) -> None:
         project, slide = self._document.project, self._document.slide
@@ -132,6 +132,12 @@ class LiveClassifier(QObject):
         if self._scene.overlay:
             self._scene.overlay.show(result[1], complete=True)
         self.changed.emit()
+
+
+def _on_one_core(steps: Steps[Any]) -> Steps[Any]:
+    """Even a copy would have torch wait for a second core, which is busy drawing."""
+    with one_core():
+        return (yield from steps)
 
 
 def _fitted_from(project: Project) -> object:

@@ -141,9 +141,11 @@ def _label(
 ) -> Steps[ArrayMask]:
     """Label the cells of some blocks, those already in memory first."""
     grid, confidence = features.grid, np.zeros(features.grid.shape, np.uint8)
-    painted = painting.rasterise(Box.of_shape(grid.shape), grid.cell_px)
-    is_open = features.tissue & (painted == NO_TISSUE)
-    mask = ArrayMask(np.where(is_open, PENDING, painted), grid.cell_px, confidence)
+    painted = painting.on_cells(grid)
+    is_open = painted == NO_TISSUE
+    is_open &= features.tissue
+    painted[is_open] = PENDING  # in place: on a large slide, fresh memory costs more than the arithmetic
+    mask = ArrayMask(painted, grid.cell_px, confidence)
 
     def write(batch: list[Block]) -> None:
         ids, sureness = labeller.label(batch)
@@ -205,7 +207,7 @@ def _regions(marked: Marked, settings: Settings, workspace: Workspace) -> Steps[
 
 
 def _cells(region: Region, features: SlideFeatures) -> np.ndarray:
-    return region.pixels(Box.of_shape(features.grid.shape), features.grid.cell_px)
+    return region.pixels(features.grid.box, features.grid.cell_px)
 
 
 def _supports(regions: Regions) -> Supports:

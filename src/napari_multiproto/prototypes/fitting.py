@@ -35,7 +35,7 @@ class ClassSummary:
         mean = supports.mean(0)
         centred = torch.from_numpy(supports - mean)
         with one_core():  # and torch, since numpy's idle BLAS threads would spin while the viewer draws
-            covariance = (centred.T @ centred / len(supports)).numpy()
+            covariance = (centred.T @ centred).div_(len(supports)).numpy()
             stored, cluster = torch.from_numpy(supports).half().numpy(), clusters(supports, k)
         centres = np.stack([supports[cluster == each].mean(0) for each in range(cluster.max() + 1)])
         if context is None:
@@ -109,7 +109,10 @@ def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:
     """`spread` scales the features, by default to z-scores."""
     summaries = list(classes.values())
     means = np.stack([each.mean for each in summaries])
-    within = sum(each.covariance for each in summaries) / np.float32(len(summaries))
+    within = np.zeros_like(summaries[0].covariance)
+    for each in summaries:
+        within += each.covariance
+    within /= len(summaries)
     shrinkage, evidence = COVARIANCE_SHRINKAGE, harmonic_mean([each.evidence for each in summaries])
     if spread is None:
         shrinkage = min(max(1 / (1 + (evidence / HALF_SHRUNK_EVIDENCE) ** 1.5), LEAST_SHRINKAGE), shrinkage)
@@ -118,10 +121,12 @@ def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:
         # The means of a few supports lie apart by chance too, and in the directions in which tissue varies.
         apart = torch.from_numpy(means - means.mean(0))
         with one_core():
-            within += (apart.T @ apart).numpy() * np.float32(
-                CHANCE_SHARE / len(means) / max(evidence, 1) ** 2
+            torch.from_numpy(within).addmm_(
+                apart.T, apart, alpha=CHANCE_SHARE / len(means) / max(evidence, 1) ** 2
             )
-    covariance = within / np.outer(spread, spread)
+    covariance = within  # in place, as a stroke waits for this
+    covariance /= spread
+    covariance /= spread[:, None]
     # With one support a class there is no covariance, and the identity takes over.
     variance = max(float(np.diag(covariance).mean()), 1e-2)
     covariance *= 1 - shrinkage

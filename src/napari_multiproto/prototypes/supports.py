@@ -7,11 +7,13 @@ import numpy as np
 
 def share_evenly(sizes: Sequence[int], budget: int) -> np.ndarray:
     """Split a budget so that small groups get all that they have, and large ones equal shares."""
-    quotas = np.zeros(len(sizes), int)
-    for position, index in enumerate(np.argsort(sizes, kind="stable")):
+    if sum(sizes) <= budget:
+        return np.array(sizes, int)
+    quotas = [0] * len(sizes)
+    for position, index in enumerate(np.argsort(sizes, kind="stable").tolist()):
         quotas[index] = min(sizes[index], -(-budget // (len(sizes) - position)))
         budget -= quotas[index]
-    return quotas
+    return np.array(quotas, int)
 
 
 def spread_out(size: int, count: int) -> np.ndarray:
@@ -22,10 +24,14 @@ def spread_out(size: int, count: int) -> np.ndarray:
 
 def sample_evenly(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
     """Rows from every group, so that a huge region can't crowd out a small stroke."""
-    quotas = share_evenly([len(group) for group in groups], budget)
-    return np.concatenate(
-        [group[spread_out(len(group), quota)] for group, quota in zip(groups, quotas, strict=True)]
-    )
+    sizes = np.array([len(group) for group in groups])
+    quotas = share_evenly(sizes.tolist(), budget)
+    # `spread_out` for all groups at once, since there may be a thousand.
+    owner = np.repeat(np.arange(len(groups)), quotas)
+    rank = np.arange(len(owner)) - (np.cumsum(quotas) - quotas)[owner]
+    return np.concatenate(groups)[
+        (np.cumsum(sizes) - sizes)[owner] + (2 * rank + 1) * sizes[owner] // (2 * quotas[owner])
+    ]
 
 
 def choose_supports(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:

@@ -101,9 +101,9 @@ class SlidePyramid:
         return pixels
 
     def _chunk(self, downsample: int, box: Box) -> np.ndarray:
-        if downsample >= 2 * max(
-            self._slide.downsamples[-1], self._first_kept
-        ):  # beyond the file's own levels
+        if downsample > max(
+            2 * self._slide.downsamples[-1], self._first_kept
+        ):  # well beyond the file's levels
             return np.asarray(Image.fromarray(self._read(downsample // 2, box.scale(2))).reduce(2))
         try:
             return self._slide.read(box, downsample)

@@ -1,6 +1,6 @@
 """On a GPU: tiles of 224 px a second beside a tuned per-tile loader, and agreement with the CPU.
 
-python benchmarks/cuda.py STEM [DEVICE]     (a slide of 2,000 mm² or more from mosaic.py; cuda by default)
+python benchmarks/on_gpu.py STEM [DEVICE]     (a slide of 2,000 mm² or more from mosaic.py; cuda by default)
 
 ResNet34 at the slide's own resolution, weights loaded, cache cold, from the slide's file to its outputs.
 """
