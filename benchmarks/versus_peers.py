@@ -15,7 +15,7 @@ from throughput import run, tissue_mm2
 
 RUNS = {
     "lazyslide": ("bf16 0", "bf16 1", "bf16 1 stage3", "float32 1", "defaults"),
-    "tiatoolbox": ("bf16 0", "defaults"),
+    "tiatoolbox": ("bf16 0", "bf16 1", "defaults"),
 }
 
 

@@ -23,6 +23,7 @@ def main(path: str, mode: str, workers: str = "0", depth: str = "") -> None:
     if mode != "defaults":
         if depth:
             model.model.layer4 = torch.nn.Identity()
+        model.model.register_forward_hook(lambda module, given, out: out.float())  # NumPy has no bf16
         model.model.to(memory_format=torch.channels_last)
         options = {"amp": mode == "bf16", "autocast_dtype": torch.bfloat16, "num_workers": int(workers)}
     start = time.perf_counter()

@@ -57,7 +57,9 @@ class Imported:
             elif (part := shape if is_inside else shape & extent).is_empty or (shape.area and not part.area):
                 skipped[f"outside {elsewhere}"] += 1
             else:
-                skipped[f"in part, as lying mostly outside {elsewhere}"] += part.area < shape.area / 2
+                # A mask's last pixels overhang the slide.
+                is_mostly_outside = part.area < shape.area / 2 and not self.is_tiling
+                skipped[f"in part, as lying mostly outside {elsewhere}"] += is_mostly_outside
                 radius = each.radius or (0 if part.area else LINE_RADIUS_PX)
                 kept.append(replace(each, geometry=part, radius=radius))
         result = replace(self, annotations=kept, skipped=self.skipped + skipped)

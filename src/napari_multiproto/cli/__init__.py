@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that `--help` and `info` answer at once.
 """
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -41,6 +43,7 @@ def _options(
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a pipe may lack a name's letters
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its retries would bury our one message
+    atexit.register(gc.freeze)  # Python would spend half a second collecting torch's objects on its way out
     try:
         app(prog_name="multiproto")
     except MultiprotoError as error:

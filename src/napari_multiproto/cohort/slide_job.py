@@ -5,6 +5,7 @@ import hashlib
 import shutil
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from ..progress import Progress, Steps
 from ..settings import BLOCK_CELLS, SPARE_DISK_BYTES
 from ..slide import Slide, open_slide
 from ..slide.tissue import Tissue
+from ..threads import workers
 from ..workspace import Workspace
 from .listing import Entry
 
@@ -126,8 +128,10 @@ def begin(job: Job, entry: Entry, most_bands: int = 1, band_blocks: int = 1) -> 
         raise StorageError(f"The disk of {job.folder} is nearly full. Free some space, and run this again.")
     if entry.scanner and find_scanner(model.scanners, entry.scanner):
         model = model.for_scanner(entry.scanner)
-    model, is_unlike = yield from pipeline.judge(model, slide, workspace := job.workspace())
-    tissue = yield from workspace.tissue(slide)
+    loading = workers().submit(import_module, "torch")  # takes a second, in which the tissue can be found
+    tissue = yield from (workspace := job.workspace()).tissue(slide)
+    loading.result()
+    model, is_unlike = yield from pipeline.judge(model, slide, workspace)
     rows = [row for row, _ in blocks_holding(tissue.cells)]
     count = 1 if region else min(len(rows) // band_blocks, most_bands)
     cuts = sorted({0, *(rows[len(rows) * at // count] for at in range(1, count)), slide.grid.block_shape[0]})

@@ -15,7 +15,7 @@ from ..geometry import Box
 from ..slide import Slide
 from ..threads import one_core
 from .device import Device, choose_device
-from .int8 import WEIGHT_LEVELS, Int8Backbone, suits_int8
+from .int8 import WEIGHT_LEVELS, Int8Backbone, int8_graph, suits_int8
 from .network import Backbone
 from .pooling import HALO_PX, pooled_features
 from .sources import Source, find_source
@@ -46,14 +46,13 @@ class Embedder:
             yield self._backbone
 
     def _built(self) -> Backbone | Int8Backbone:
-        state = self.source.state()
         if self.device.int8:
             with (
                 one_core(),
                 suppress(KeyError, RuntimeError),
             ):  # the float network says what is wrong with them
-                return Int8Backbone(self.encoder, state)
-        return Backbone(self.encoder, state).for_inference(self.device)
+                return Int8Backbone(int8_graph(self.source, self.identity))
+        return Backbone(self.encoder, self.source.state()).for_inference(self.device)
 
     @cached_property
     def stage_widths(self) -> list[int]:

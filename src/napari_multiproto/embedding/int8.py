@@ -4,7 +4,9 @@ The graph is built in the same pass that measures each channel's range on a gene
 one's slides go into it.
 """
 
+import hashlib
 import platform
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +14,11 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
-from ..settings import SEED
+from ..errors import StorageError
+from ..files import write_bytes
+from ..settings import SEED, __version__, cache_folder
 from .presets import Encoder
+from .sources import Source
 from .weights import State
 
 ARCHITECTURES, STAGES = ("resnet18", "resnet34"), (0, 1, 2, 3)
@@ -43,15 +48,14 @@ class _Value(NamedTuple):
 class Int8Backbone:
     """Stands in for a `Backbone`. Safe to share between threads."""
 
-    def __init__(self, encoder: Encoder, state: State) -> None:
+    def __init__(self, graph: bytes) -> None:
         import onnxruntime
 
-        model, stages = _Graph(state).build(encoder)
-        self._steps, self.widths = [each.step for each in stages], [len(each.step) for each in stages]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every size of window
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.widths = [each.shape[1] for each in self(torch.zeros(1, 32, 32, 3, dtype=torch.uint8))]
 
     def normalised(self, windows: torch.Tensor) -> torch.Tensor:
         """The first layer does that itself."""
@@ -64,17 +68,27 @@ class Int8Backbone:
             windows.contiguous().numpy().reshape(count, height // 2, 2, -1).view("V6").swapaxes(2, 3).copy()
         )
         maps = self._session.run(None, {"pixels": squares.view(np.uint8)})
-        return [
-            torch.from_numpy(each).float().mul_(step).permute(0, 3, 1, 2)
-            for each, step in zip(maps, self._steps, strict=True)
-        ]
+        return [torch.from_numpy(each).permute(0, 3, 1, 2) for each in maps]
+
+
+def int8_graph(source: Source, identity: str) -> bytes:
+    """Building it takes half a second, so it is kept, followed by its checksum."""
+    name = hashlib.sha256(f"{__version__} {identity}".encode()).hexdigest()[:32]
+    path = cache_folder() / "weights" / f"{name}.int8"
+    with suppress(OSError):
+        if hashlib.sha256(graph := (stored := path.read_bytes())[:-32]).digest() == stored[-32:]:
+            return graph
+    graph = _Graph(source.state()).build(source.encoder)
+    with suppress(StorageError):
+        write_bytes(path, graph + hashlib.sha256(graph).digest())
+    return graph
 
 
 class _Graph:
     def __init__(self, state: State) -> None:
         self._state, self._nodes, self._constants = state, list[Any](), list[Any]()
 
-    def build(self, encoder: Encoder) -> tuple[bytes, list[_Value]]:
+    def build(self, encoder: Encoder) -> bytes:
         from onnx import TensorProto, helper
 
         weight, bias = self._folded("conv1", "bn1")
@@ -87,15 +101,17 @@ class _Graph:
         value = _Value(name, functional.max_pool2d(value.seen, 3, 2, 1), value.step)
         for layer in STAGES[1:]:
             stages.append(value := self._layer(value, layer))
-        outputs = [
-            self._node("Transpose", self._pooled(each, FINEST_STRIDE >> index + 1), perm=(0, 2, 3, 1))
-            for index, each in enumerate(stages)
-        ]
-        ports = [helper.make_tensor_value_info(each, TensorProto.UINT8, None) for each in outputs]
+        ports = []
+        for index, each in enumerate(stages):
+            name = self._node("Transpose", self._pooled(each, FINEST_STRIDE >> index + 1), perm=(0, 2, 3, 1))
+            name = self._node(
+                "Mul", self._node("Cast", name, to=TensorProto.FLOAT), self._constant(each.step.numpy())
+            )
+            ports.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
         pixels = helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["n", "y", "x", 12])
         graph = helper.make_graph(self._nodes, "resnet", [pixels], ports, self._constants)
         versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString(), stages
+        return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
 
     def _layer(self, value: _Value, layer: int) -> _Value:
         """A layer's sums share one step for each channel, so floats go through all of it first."""

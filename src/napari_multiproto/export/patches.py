@@ -2,6 +2,7 @@
 
 import math
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -65,7 +66,7 @@ def write_patches(
             f"{quote(slide.name.lstrip('.'), ' ()')[:180]}_x{whole.left}_y{whole.top}.png",
         )
         with writing_to(folder / path):
-            Image.fromarray(pixels).save(folder / path, dpi=dpi, compress_level=1)
+            Image.fromarray(pixels).save(folder / path, dpi=dpi, compress_type=zlib.Z_HUFFMAN_ONLY)
         return path.as_posix(), by_id[class_id].name, whole.left, whole.top, whole.shape[1], source
 
     rows, source = list[tuple[object, ...]](), "predicted" if is_predicted else "marked"
