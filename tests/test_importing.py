@@ -206,6 +206,17 @@ def test_a_mask_comes_back_from_its_polygons(slide, labels):
     assert np.array_equal(project.slides[0].painting.rasterise(Box.of_shape(labels.shape), 256), labels)
 
 
+def test_a_mask_larger_than_a_block_comes_back(slide, truth):
+    names = dict(enumerate("abcd", 1))
+    assert np.array_equal(
+        mp.Project()
+        .with_mask(slide, truth, names)
+        .slides[0]
+        .painting.rasterise(Box.of_shape(truth.shape), 1),
+        truth,
+    )
+
+
 def test_a_speckled_mask_makes_few_marks_and_survives_saving(tmp_path, slide):
     labels = np.random.default_rng(0).integers(0, 4, (128, 176), np.uint8)
     mp.save_project(mp.Project().with_mask(slide, labels), tmp_path / "a.mproject")

@@ -186,11 +186,6 @@ def judge(model: Model, slide: Slide, workspace: Workspace) -> Steps[tuple[Model
     if model.settings.method not in FEW_SHOT:
         return model, False
     scanner, is_unlike = yield from match(model, slide, workspace)
-    if is_unlike:
-        log.warning(
-            "%s looks unlike the model's supports, so its classes may be wrong. Adapt the model to it.",
-            slide.path.name,
-        )
     return model.for_scanner(scanner), is_unlike
 
 
@@ -212,6 +207,11 @@ def predict(
     region = needed_for(output, model.settings, slide)
     check_writable(folder)
     model, is_unlike = yield from judge(model, slide, workspace)
+    if is_unlike:
+        log.warning(
+            "%s looks unlike the model's supports, so its classes may be wrong. Adapt the model to it.",
+            slide.path.name,
+        )
     mask = yield from label(model, slide, region, workspace)
     facts = made_by(model, workspace.device_in_use, strokes_override=False, unlike_supports=is_unlike)
     results = yield from write_results(

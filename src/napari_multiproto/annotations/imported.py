@@ -112,6 +112,6 @@ def _grouped(annotations: list[Annotation], slide: Slide) -> list[Annotation]:
         left, top, _, _ = each.geometry.bounds
         groups.setdefault((each.name, int(left // side), int(top // side)), []).append(each)
     return [
-        replace(group[0], geometry=shapely.coverage_union_all([each.geometry for each in group]))
+        replace(group[0], geometry=shapely.union_all([each.geometry for each in group]))
         for group in groups.values()
     ]

@@ -78,7 +78,7 @@ def mask_annotations(
     image.shift = int(0 in legend.names)  # 0 is unmarked, unless it has a name
     spare = (slide.grid.pixel_downsample if slide.mpp else 1) / np.abs(to_slide[:, :2]).max()
     finest = 2 ** max(int(np.log2(spare)), 0) if pixels > LARGE_PIXELS else 1
-    polygons, labels, step = drain(trace(image, MAX_IMPORTED_VERTICES // 3, finest))
+    polygons, labels, step = drain(trace(image, MAX_IMPORTED_VERTICES // 3, finest, cut=True))
     polygons = shapely.transform(
         polygons, lambda points: points.clip(0, image.shape[::-1]) @ to_slide[:, :2].T + to_slide[:, 2]
     )

@@ -103,7 +103,7 @@ def _may_be_slide(name: str) -> bool:
 def _listed(path: Path) -> Iterator[Entry]:
     """Paths count from the list's own folder."""
     try:
-        lines = read_bytes(path, "a list of slides").decode("utf-8-sig").splitlines()
+        lines = read_bytes(path, "a list of slides").decode("utf-8-sig").splitlines(keepends=True)
         start, delimiter, columns = _heading(lines)
         rows = list(csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True))
     except (UnicodeDecodeError, csv.Error) as error:
@@ -129,7 +129,8 @@ def _listed(path: Path) -> Iterator[Entry]:
             slide = next((each for each in others if each.exists()), slide)
         mpp = pixel_size_of(cells.get("mpp", ""), where)
         yield from (
-            Entry(each, mpp, cells.get("scanner") or None) for each in _slides_in(path.parent / slide)
+            Entry(each, mpp, " ".join(cells.get("scanner", "").split()) or None)
+            for each in _slides_in(path.parent / slide)
         )
 
 

@@ -61,7 +61,7 @@ class _Pace:
             left = seconds / (self._timed + share) * (self._total - self._done - share)
             rate = (self._mm2 + blocks * BLOCK_MM2) / seconds
             parts += [f"{rate:.1f} mm²/s", f"{timedelta(seconds=round(left))} left"]
-        detail = ", ".join([*parts, inner.stage.lower()] if inner.stage else parts)
+        detail = ", ".join([*parts, inner.stage.lower()] if inner.stage and not self._timed else parts)
         return Progress("Slides", round(100 * (self._done + share)), 100 * self._total, cohort, detail=detail)
 
 

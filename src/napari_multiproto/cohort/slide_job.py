@@ -96,7 +96,7 @@ class Band:
 def flags_of(record: Record) -> list[str]:
     damaged, has_tissue = len(record.get("damaged", ())), any(each["area_mm2"] for each in record["areas"])
     flags = {
-        "unlike the supports: adapt the model": record.get("unlike_supports"),
+        "looks unlike the supports, so adapt the model": record.get("unlike_supports"),
         f"{damaged} damaged tile{'s' * (damaged > 1)} left out": damaged,
         "no tissue found": not has_tissue,
     }
