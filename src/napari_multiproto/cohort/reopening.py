@@ -12,7 +12,7 @@ from ..errors import StorageError
 from ..export.folder import MASK, RECORD, Record, read_record, stamp_of
 from ..geometry import Box
 from ..mask import resample
-from ..model import Model
+from ..model import Model, find_scanner
 from ..project import MarkedSlide, Project
 from ..slide import Slide
 from ..slide.opening import ZARR_FILES
@@ -50,7 +50,9 @@ def with_result(
         raise StorageError(
             f"{path.name} was not made by `multiproto predict` from a model. Open its project or slide."
         )
-    project = project.with_model(model).with_scanner(slide, record["model"]["profile"])
+    project = project.with_model(model)
+    if listed := find_scanner(model.scanners, record["listed_scanner"] or ""):
+        project = project.with_scanner(slide, listed)
     mask_path = path.with_name(path.stem + MASK)
     if record["region"] or stamp_of(mask_path) != record["files"][MASK]:
         return project, None

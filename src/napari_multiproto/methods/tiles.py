@@ -184,15 +184,18 @@ def _label(
             in_chunks(
                 write, [each for each in changed if focus or unscored.isdisjoint(_with_neighbours([each]))]
             )
+            for each in _with_neighbours(batch, 2) & labeller.scored:
+                if unscored.isdisjoint(_with_neighbours([each], 2)):
+                    labeller.forget(each)
         yield Progress("Classifying", len(labeller.scored), total, mask if labeller.scored else None)
     return mask
 
 
-def _with_neighbours(blocks: list[Block]) -> set[Block]:
+def _with_neighbours(blocks: list[Block], reach: int = 1) -> set[Block]:
     return {
         (row + down, column + across)
         for row, column in blocks
-        for down, across in product((-1, 0, 1), repeat=2)
+        for down, across in product(range(-reach, reach + 1), repeat=2)
     }
 
 

@@ -113,7 +113,7 @@ def fit_metric(classes: Summaries, spread: np.ndarray | None = None) -> Metric:
     for each in summaries:
         within += each.covariance
     within /= len(summaries)
-    shrinkage, evidence = COVARIANCE_SHRINKAGE, harmonic_mean([each.evidence for each in summaries])
+    shrinkage, evidence = COVARIANCE_SHRINKAGE, harmonic_mean([float(each.evidence) for each in summaries])
     if spread is None:
         shrinkage = min(max(1 / (1 + (evidence / HALF_SHRUNK_EVIDENCE) ** 1.5), LEAST_SHRINKAGE), shrinkage)
         spread = np.sqrt(np.diag(within) + means.var(0))

@@ -76,10 +76,11 @@ class TileLabeller:
             functional.pad(early, (0, 1)),
             functional.pad(offsets[self._split :], (0, 1), value=1),
         )
-        self._first_rows = {block: 1 + at * BLOCK_CELLS**2 for at, block in enumerate(features.tissue_blocks)}
+        self._first_rows: dict[Block, int] = {}
         # Outputs are packed block after block, so memory follows the tissue and not the slide.
         # Row 0 stays zero and stands for glass, and for blocks that are still to come.
         rows = 1 + len(features.tissue_blocks) * BLOCK_CELLS**2
+        self._free_rows = list(range(1, rows, BLOCK_CELLS**2))[::-1]
         self._outputs = torch.from_numpy(np.zeros((rows, len(offsets) + 1), np.float32))
         self._row_of_cell = np.zeros((np.array(features.grid.block_shape) + 2) * BLOCK_CELLS, np.int32)
         self.scored: set[Block] = set()
@@ -89,7 +90,8 @@ class TileLabeller:
         (weights, offsets), (early_weights, early_offsets) = self._score_step, self._novelty_step
         with one_core():
             for block in (each for each in blocks if each not in self.scored):
-                cells, first = self._features.grid.cells_of(block), self._first_rows[block]
+                cells, first = self._features.grid.cells_of(block), self._free_rows.pop()
+                self._first_rows[block] = first
                 vectors = self._features.vectors(block)
                 scores, others = self._outputs[first : first + len(vectors)].tensor_split([self._split], 1)
                 torch.addmm(offsets, vectors, weights, out=scores)
@@ -97,6 +99,11 @@ class TileLabeller:
                 rows = np.arange(first, first + len(vectors)).reshape(cells.shape)
                 self._row_of_cell[_padded(cells)] = rows * self._features.tissue[cells.slices]
                 self.scored.add(block)
+
+    def forget(self, block: Block) -> None:
+        """Let another block have the memory of one that will not be labelled again, nor its neighbours."""
+        if block in self._first_rows:
+            self._free_rows.append(self._first_rows.pop(block))
 
     def label(self, blocks: Sequence[Block]) -> Answers:
         """For scored blocks, as (blocks, rows, columns). Final once the neighbours are scored too."""

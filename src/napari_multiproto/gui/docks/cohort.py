@@ -50,7 +50,9 @@ class CohortDock(SideDock):
         self.stop_button = button("Stop", self.controller.applying.cancel)
         self.report_button = button("Open the report", self._show_report)
         self.stage, self.bar = plain_label(), QProgressBar(maximumHeight=14, textVisible=False)
-        self.list = QListWidget(focusPolicy=Qt.FocusPolicy.NoFocus, wordWrap=True, minimumWidth=100)
+        self.list = QListWidget(
+            focusPolicy=Qt.FocusPolicy.NoFocus, wordWrap=True, spacing=2, minimumWidth=100
+        )
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.itemDoubleClicked.connect(self._open)
         self.column.addLayout(form)

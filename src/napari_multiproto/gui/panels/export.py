@@ -33,7 +33,7 @@ class ExportPanel(Panel):
             "Export as…", self._choose, "Other formats, a region, another resolution, or your strokes"
         )
         self.apply = button(
-            "Apply to folder…", partial(open_dock, controller.viewer, COHORT), "Classify many slides"
+            "Cohort…", partial(open_dock, controller.viewer, COHORT), "Apply the model to a folder of slides"
         )
         self.add_row(self.export, self.more, self.apply)
         self.add_row(self.save_model, self.save_project)
