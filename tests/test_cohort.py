@@ -47,8 +47,19 @@ def test_a_folder_gives_its_slides_and_nothing_else(tmp_path, slide_path):
         write_mirax(tmp_path / "m.mrxs", pixels, 0.5),
         write_zarr(tmp_path / "z.zarr", pixels),
         tmp_path / "s.SVS",
+        tmp_path / "sample.png",
     ]
-    for name in ("s.SVS", "._s.SVS", "s.jpg", "s.mask.tif", "s.overlay.png", "Thumbs.db", "m/label.jpg"):
+    for name in (
+        "s.SVS",
+        "._s.SVS",
+        "s.jpg",
+        "s_label.png",
+        "sample.png",
+        "s.mask.tif",
+        "s.overlay.png",
+        "Thumbs.db",
+        "m/label.jpg",
+    ):
         (tmp_path / name).touch()
     (tmp_path / "loop").symlink_to(tmp_path)
     assert {each.path for each in list_slides([tmp_path, tmp_path / "s.SVS"], None)} == set(wanted)
@@ -158,6 +169,9 @@ def test_failures_are_recorded_and_the_rest_go_on(tmp_path, multiproto, project,
     assert str(areas["Tumour"] / areas["Stroma"]) in ratios
     shutil.copy(slides / "a.tif", broken)
     assert multiproto("predict", model, broken, "-o", tmp_path / "out")[0] == 0
+    assert {*links} <= {
+        each.get("src") or each.get("href") for _, each in Page(tmp_path / "out/report.html").tags
+    }
     assert [Path(row["slide"]).name for row in read_csv(tmp_path / "out/failures.csv")] == ["gone.svs"]
 
 

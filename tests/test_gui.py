@@ -351,6 +351,26 @@ user.drag((900, 900))
     assert len(mp.load_project(project_path_for(slide)).slides[0].marks) == 2
 
 
+def test_a_fresh_window_survives_its_first_optimiser(slide_path, strokes_path):
+    """Importing one can crash beside OpenGL, but in this process others have long since been imported."""
+    script = """
+import sys, napari
+from pathlib import Path
+from tests.driver import User
+user = User(napari.Viewer())
+user.open(sys.argv[1])
+user.controller.files.import_annotations(Path(sys.argv[2]))
+user.wait()
+user.click(user.dock.classify.methods["polarnet"])
+user.wait()
+assert user.scene.overlay.is_complete
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, slide_path, strokes_path], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_reader_and_the_samples_hand_over_to_the_dock(user, tmp_path, slide_path):
     user.viewer.window.remove_dock_widget(user.dock)
     (layer,) = user.viewer.open(shutil.copy(slide_path, tmp_path / "a.svs"), plugin="napari-multiproto")

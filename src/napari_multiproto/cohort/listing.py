@@ -15,16 +15,22 @@ from ..files import PathLike, read_bytes
 from ..settings import MAX_COHORT_SLIDES
 from ..slide.dicom import is_dicom, series_in
 from ..slide.ome_zarr import is_zarr
-from ..slide.opening import IMAGE_SUFFIXES, SCANNER_SUFFIXES, TIFF_SUFFIXES, mirax_file_of
+from ..slide.opening import SCANNER_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES, mirax_file_of
 
 log = logging.getLogger(__name__)
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
+SYSTEM_NAMES = (".", "__MACOSX", "$RECYCLE", "lost+found", "System Volume Information")
 OWN_SUFFIXES = (MASK, OVERLAY, ".strokes.tif", ".patches", *SUFFIXES.values())
 # Headings as they are typed, less all but their letters. The first that a list has is used.
 COLUMNS = {
     "path": ("(slide|file|image|wsi)?path", "(slide|image|wsi)?file(name)?", "slides?|images?|wsi"),
-    "mpp": ("(slide)?mpp(um)?", "pixelsize.*", "(um|microns?)(per)?(px|pixel)"),
+    "mpp": (
+        "(slide)?mpp(um|x)?",
+        "pixel(size|spacing).*",
+        "resolution(um.*)?",
+        "(um|microns?)(per)?(px|pixel)",
+    ),
     "scanner": ("scanner(name)?", "profile"),
 }
 
@@ -58,28 +64,13 @@ def list_slides(inputs: Iterable[PathLike], mpp: float | None) -> list[Entry]:
 
 
 def _slides_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = list(_walk(path))
-    # Beside real slides, pictures are thumbnails and labels.
-    pictures = [each for each in found if each.name.lower().endswith(IMAGE_SUFFIXES[len(TIFF_SUFFIXES) :])]
-    if 0 < len(pictures) < len(found):
-        log.warning(
-            "Left out %d PNG, JPEG or BMP files in %s. To classify them, name them.", len(pictures), path
-        )
-        return sorted({*found} - {*pictures})
-    if not found:
-        raise MultiprotoError(f"{path} holds no slides.")
-    return found
+    """What turns out to be no slide is left to fail by itself, with its own message."""
+    return (list(_walk(path)) if path.is_dir() else []) or [path]
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    seen = set()
-
-    def refuse(error: OSError) -> None:
-        raise MultiprotoError(f"Can't look into {error.filename}: {error.strerror}.")
-
-    for parent, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+    seen, unreadable = set[str](), list[OSError]()
+    for parent, folders, files in os.walk(root, onerror=unreadable.append, followlinks=True):
         folder, is_repeat = Path(parent), (real := os.path.realpath(parent)) in seen
         seen.add(real)
         if is_repeat or is_zarr(folder) or mirax_file_of(folder):
@@ -89,15 +80,31 @@ def _walk(root: Path) -> Iterator[Path]:
         folders[:] = sorted(filter(_may_be_slide, folders))
         series = series_in(folder)
         yield from [folder] if len(series) == 1 else [each[0] for each in series]
-        for path in (folder / each for each in sorted(filter(_may_be_slide, files))):
-            if path.suffix.lower() in (*SCANNER_SUFFIXES, *IMAGE_SUFFIXES) and not (
-                series and is_dicom(path)
-            ):
-                yield path
+        paths = [
+            folder / each
+            for each in sorted(files)
+            if _may_be_slide(each) and each.lower().endswith(SLIDE_SUFFIXES)
+        ]
+        yield from (each for each in _without_previews(paths) if not (series and is_dicom(each)))
+    yield from (Path(each.filename) for each in unreadable)
 
 
 def _may_be_slide(name: str) -> bool:
-    return not (name.startswith((".", "__MACOSX")) or name.endswith(OWN_SUFFIXES))
+    return not (name.startswith(SYSTEM_NAMES) or name.endswith(OWN_SUFFIXES))
+
+
+def _without_previews(paths: list[Path]) -> list[Path]:
+    """Beside a.svs, pictures such as a.jpg and a_label.png are not slides."""
+    stems = {each.stem for each in paths if each.suffix.lower() in (*SCANNER_SUFFIXES, *TIFF_SUFFIXES)}
+    previews = {
+        each
+        for each in paths
+        if each.suffix.lower() not in (*SCANNER_SUFFIXES, *TIFF_SUFFIXES)
+        and any(each.name[: mark.start()] in stems for mark in re.finditer(r"[-_. (]", each.name))
+    }
+    if previews:
+        log.warning("Left out %d pictures that are named after slides in %s.", len(previews), paths[0].parent)
+    return [each for each in paths if each not in previews]
 
 
 def _listed(path: Path) -> Iterator[Entry]:

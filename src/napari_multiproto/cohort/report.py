@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -12,7 +13,7 @@ from PIL import Image
 
 from ..annotations.classes import TissueClass, find_class, quoted_names
 from ..errors import MultiprotoError
-from ..export.folder import OVERLAY, Record, is_whole, locked, make_way, records_in
+from ..export.folder import OVERLAY, Record, locked, make_way, records_in
 from ..export.output import Frame
 from ..export.overview import picture_frame
 from ..export.tables import earlier_rows, write_csv
@@ -24,8 +25,8 @@ from ..threads import WORKER_COUNT, workers
 from .slide_job import Outcome, flags_of
 
 REPORT_NAME, FAILURES_NAME, FAILURES_HEADER = "report.html", "failures.csv", ("slide", "cause")
-SIGNATURE = f'<meta name="generator" content="{APP_NAME}">'.encode()
-PICTURE_PX, SMALLEST_PICTURE_PX, PICTURE_BUDGET_PX = 640, 120, 80_000_000
+SIGNATURE = f'<meta name="generator" content="{APP_NAME}">'
+PICTURE_SIDES_PX, PICTURE_BUDGET_PX = (640, 320, 160), 80_000_000
 
 
 def ratio_of(classes: Sequence[TissueClass], names: Sequence[str] | None) -> list[str]:
@@ -58,11 +59,22 @@ def write_report(folder: Path, ratio: Sequence[str]) -> Steps[None]:
     import jinja2
 
     records, slides = list(records_in(folder)), list[dict[str, Any]]()
-    side = round(min(max((PICTURE_BUDGET_PX / max(len(records), 1)) ** 0.5, SMALLEST_PICTURE_PX), PICTURE_PX))
+    side = next(
+        (each for each in PICTURE_SIDES_PX if each**2 * len(records) <= PICTURE_BUDGET_PX),
+        PICTURE_SIDES_PX[-1],
+    )
+    with locked(folder):  # decoding every overlay again would make each added slide slower than the last
+        pictures = dict(
+            re.findall(
+                r'data-key="([\w-]+)" src="data:image/jpeg;base64,([^"]*)"',
+                _earlier_page(folder / REPORT_NAME),
+            )
+        )
     for first in range(0, len(records), 8 * WORKER_COUNT):
         yield Progress("Writing the report", first, len(records))
         slides += workers().map(
-            lambda each: _row(folder, each[0], each[1], side), records[first : first + 8 * WORKER_COUNT]
+            lambda each: _row(folder, each[0], each[1], side, pictures),
+            records[first : first + 8 * WORKER_COUNT],
         )
     colors = {
         name: record["colors"][key]
@@ -84,28 +96,35 @@ def write_report(folder: Path, ratio: Sequence[str]) -> Steps[None]:
             version=__version__,
             date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         )
-        with suppress(FileNotFoundError), (folder / REPORT_NAME).open("rb") as file:
-            is_others = SIGNATURE not in file.read(256)
-            file.close()
-            if is_others:
-                make_way(folder / REPORT_NAME)
         write_bytes(folder / REPORT_NAME, text.encode(errors="replace"))
 
 
-def _row(folder: Path, name: str, record: Record, side: int) -> dict[str, Any]:
+def _earlier_page(path: Path) -> str:
+    """Any other file of that name is moved out of the way."""
+    with suppress(FileNotFoundError):
+        if SIGNATURE in (text := path.read_text("utf-8", "replace"))[:256]:
+            return text
+        make_way(path)
+    return ""
+
+
+def _row(folder: Path, name: str, record: Record, side: int, pictures: dict[str, str]) -> dict[str, Any]:
     areas = {each["class_name"]: each for each in record["areas"]}
     unsure = areas.pop(record["classes"].get(str(UNSURE_ID)), None)
     settings = ", ".join(f"{key} {value}" for key, value in record["settings"].items())
     model = record["model"].get("file") or f"model {record['model']['sha256'][:12]}"
     model += " with strokes" * record["strokes_override"]
-    is_changed = "files" in record and not is_whole(folder, name, record)
+    files = record.get("files", {})
+    is_incomplete = not all((folder / (name + each)).exists() for each in files)
+    key = f"{files[OVERLAY]}-{side}" if files else ""
     return {
         "name": name,
-        "picture": _picture(folder / (name + OVERLAY), record, side),
+        "key": key,
+        "picture": pictures.get(key) or _picture(folder / (name + OVERLAY), record, side),
         "areas": areas,
         "tissue": sum(each["area_mm2"] for each in record["areas"] if each["share_of_tissue"] is not None),
         "unsure": unsure and unsure["share_of_tissue"],
-        "flags": flags_of(record) + ["its files are missing or were changed"] * is_changed,
+        "flags": flags_of(record) + ["some of its files are missing"] * is_incomplete,
         "record": record,
         "maker": f"{model}; {settings}; {record['device']}; version {record['version']}",
     }

@@ -51,7 +51,7 @@ class Device:
         return f"{name}, {'int8' if self.int8 else str(self.dtype).removeprefix('torch.')}"
 
 
-def choose_device(name: str) -> Device:
+def choose_device(name: str, *, int8: bool = False) -> Device:
     """`auto` takes CUDA, then Apple's MPS, then the CPU."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     available = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), *CPUS]
@@ -65,5 +65,5 @@ def choose_device(name: str) -> Device:
     return Device(
         torch.device("cpu"),
         torch.bfloat16 if has_bf16 and chosen != "cpu:float32" else torch.float32,
-        chosen == "cpu",
+        int8 and chosen == "cpu",
     )

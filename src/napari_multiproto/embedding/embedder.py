@@ -15,9 +15,10 @@ from ..geometry import Box
 from ..slide import Slide
 from ..threads import one_core
 from .device import Device, choose_device
-from .int8 import WEIGHT_LEVELS, Int8Backbone, int8_graph, suits_int8
+from .int8 import Int8Backbone, int8_graph, suits_int8
 from .network import Backbone
 from .pooling import HALO_PX, pooled_features
+from .quantising import WEIGHT_LEVELS
 from .sources import Source, find_source
 
 _loading = threading.RLock()
@@ -92,5 +93,5 @@ def _embedder(source: Source, device: Device, is_bundled: bool) -> Embedder:
 def load_embedder(name: str, device: str) -> Embedder:
     """One instance a process for each network and device, under whatever name."""
     with _loading:
-        chosen, source = choose_device(device), find_source(name)
+        chosen, source = choose_device(device, int8=True), find_source(name)
         return _embedder(source, chosen, bool(source.bundle))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ..embedding.network import load_torch_compiler
 from ..prototypes.classifier import by_class, soft_class_scores
 from ..prototypes.fitting import Metric, Prototypes, Summaries, fit_prototypes, pooled_context
 from ..threads import one_core
@@ -59,6 +60,7 @@ def _train(
         torch.repeat_interleave(1 / counts / len(counts), counts),
     )
     change, history = torch.zeros(inputs.shape[1], len(class_ids), requires_grad=True), []
+    load_torch_compiler()
     optimiser = torch.optim.LBFGS([change], max_iter=STEPS, line_search_fn="strong_wolfe")
 
     def loss() -> torch.Tensor:
