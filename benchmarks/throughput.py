@@ -44,7 +44,7 @@ def main(stems: list[str], options: list[str]) -> None:
             model, slide = f"{work}/model.mproto", f"{stem}.svs"
             fitting, _ = run("fit", slide, f"{stem}.geojson", "-o", model, *options, cache=f"{work}/fit")
             cold, peak = run("predict", model, slide, "-o", work, cache=f"{work}/cache")
-            stored = folder_mb(Path(work, "cache"))
+            stored = folder_mb(Path(work, "cache", "embeddings"))
             warm = (
                 f"{run('predict', model, slide, '-o', work, '--again', cache=f'{work}/cache')[0]:.1f} s"
                 if stored

@@ -31,6 +31,7 @@ class Int8Backbone:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every size of window
+        options.enable_cpu_mem_arena = False  # with it, PolarNet's peak memory grows by half
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.widths = [each.shape[1] for each in self(torch.zeros(1, 32, 32, 3, dtype=torch.uint8))]
 

@@ -154,9 +154,8 @@ class Controller(QObject):
             pyramid = SlidePyramid(opened.slide, lambda error: log.warning("%s", error))
             yield from pyramid.read_overview()
             *_, (step, shape) = level_shapes(opened.slide.shape).items()
-            opened.project.entry(opened.slide).painting.rasterise(
-                Box.of_shape(shape), step
-            )  # each keeps its pixels
+            painting = opened.project.entry(opened.slide).painting
+            painting.rasterise(Box.of_shape(shape), step)  # each stroke keeps its pixels for the GUI thread
             return opened, pyramid
 
         def done(result: tuple[Opened, SlidePyramid]) -> None:
