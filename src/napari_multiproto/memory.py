@@ -1,11 +1,19 @@
 """Keeping arrays in memory, within a budget."""
 
+import ctypes
 import mmap
+import platform
 import threading
 from collections.abc import Hashable
 
 import numpy as np
 from cachetools import LRUCache
+
+
+def return_freed_memory() -> None:
+    """glibc keeps a network's freed buffers wherever something small has been put behind them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class BlockMemory:

@@ -18,6 +18,7 @@ from ..block_mask import BlockMask
 from ..embedding.scheduling import BlockWork, Focus, blocks_holding, blocks_in_view, in_view_first
 from ..geometry import Block, Box, shape_at
 from ..mask import NO_TISSUE, in_255ths
+from ..memory import return_freed_memory
 from ..model import Model
 from ..progress import Progress, Steps, drain
 from ..project import MarkedSlide
@@ -36,6 +37,7 @@ It calls the second argument now and then, to be cancelled.
 
 PATCHES_PER_CLASS = 100
 FIRST_DRAWING_S = 0.4
+TIDY_EVERY_BLOCKS = 32
 OUTWARDS_BLOCKS = 6  # a block needs its neighbours' scores, and a wider ring of them would not stay in memory
 
 
@@ -85,7 +87,7 @@ class PixelMethod(Method):
         if region:
             wanted = grid.blocks_under(region.grow(math.ceil(grid.pixel_downsample)))
             blocks = [block for block in blocks if wanted.holds(*block)]
-        started = time.monotonic()
+        started, tidied = time.monotonic(), 0
         left, view = set(blocks), blocks_in_view(grid, focus)
         try:
             for batch in BlockWork(finish, 1).run(
@@ -93,6 +95,9 @@ class PixelMethod(Method):
             ):
                 view_was_open = any(view.holds(*block) for block in batch)
                 left.difference_update(batch)
+                if len(blocks) - len(left) >= tidied + TIDY_EVERY_BLOCKS:
+                    tidied = len(blocks) - len(left)
+                    return_freed_memory()
                 view_done = view_was_open and not any(view.holds(*block) for block in left)
                 # Drawing part of a view that is about to be finished would only delay the rest.
                 worth_showing = view_done or time.monotonic() > started + FIRST_DRAWING_S
