@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -197,8 +198,9 @@ def test_ctrl_c_stops_cleanly(tmp_path, model, slides, slide_path):
     model.save(tmp_path / "a.mproto")
     more = [shutil.copy(slide_path, tmp_path / f"{number}.tif") for number in range(30)]
     arguments = "predict", tmp_path / "a.mproto", slides, *more, "-o", (out := tmp_path / "out")
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     process = subprocess.Popen(
-        [*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, preexec_fn=heed
     )
     process.stdout.readline()
     process.send_signal(signal.SIGINT)

@@ -103,7 +103,7 @@ def _without_previews(paths: list[Path]) -> list[Path]:
         and any(each.name[: mark.start()] in stems for mark in re.finditer(r"[-_. (]", each.name))
     }
     if previews:
-        log.warning("Left out %d pictures that are named after slides in %s.", len(previews), paths[0].parent)
+        log.warning("Pictures left out as previews of slides in %s: %d.", paths[0].parent, len(previews))
     return [each for each in paths if each not in previews]
 
 
