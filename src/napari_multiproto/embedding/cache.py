@@ -2,7 +2,7 @@
 
 A chunk appears by rename and carries a checksum, so a kill or a damaged file costs only that
 block. Nothing here ever fails a job: what can't be stored or read is computed again. Chunks are
-read and written as plain files, which takes a tenth of the time that zarr's event loop does.
+read and written as plain files, which spares each one a trip through zarr's event loop.
 """
 
 import hashlib

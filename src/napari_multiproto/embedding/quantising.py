@@ -128,7 +128,7 @@ class Quantiser:
         usual = value.seen.mean((0, 2, 3)) / value.step
         bias = (bias / unit - ((levels - exact).sum((2, 3)) * usual).sum(1)).round()
         pads = (weight.shape[-1] // 2,) * 4
-        if value.zero == GREY:
+        if weight.shape[-1] == 7:  # the stem
             squares = functional.pad(levels, (1, 0, 1, 0)).view(-1, 3, 4, 2, 4, 2)
             levels, stride, pads = squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3), 1, (2, 2, 1, 1)
         name = self._node(

@@ -14,7 +14,7 @@ from scipy import ndimage
 from ..annotations.classes import TissueClass
 from ..files import writing_to
 from ..geometry import Box
-from ..mask import Mask, resample
+from ..mask import Mask, read_whole
 from ..progress import Progress, Steps
 from ..settings import CELL_UM, UNSURE_ID
 from ..slide import Slide
@@ -82,7 +82,7 @@ def _places(
     """The class, row and column of each patch's middle cell."""
     cells = frame.box.scale(1 / slide.grid.cell_px)
     snapped = Frame(cells.scale(slide.grid.cell_px), slide.grid.cell_px, frame.outline)
-    labels, reach = resample(snapped.of(mask), Box.of_shape(cells.shape), snapped.downsample), side | 1
+    labels, reach = read_whole(snapped.of(mask)), side | 1
     others = labels if is_predicted else np.where(labels, labels, 255)
     is_pure = ndimage.maximum_filter(labels, reach) == ndimage.minimum_filter(others, reach)
     is_free, places = np.ones(labels.shape, bool), []
