@@ -25,7 +25,6 @@ from score import mean_iou, stroked_images
 import napari_multiproto as mp
 from napari_multiproto.embedding.embedder import Embedder
 from napari_multiproto.embedding.pooling import pooled_features
-from napari_multiproto.export.polygons import label_polygons
 from napari_multiproto.polarnet import aligned_pooling, head, sites, upsampling
 
 METHODS = ("polarnet", "polarnet-1", "polarnet-2", "fcn")
@@ -140,11 +139,10 @@ def one_shot(folder: Path) -> None:
     for name in names:
         project = project.with_class(name)
     for case in training:
-        top = case.truth[: len(case.truth) // 2]
-        polygons, ids = label_polygons(np.where(top < len(names), top + 1, 0))
-        marks = (mp.Mark(int(each), shapely.multipolygons(polygons[ids == each])) for each in np.unique(ids))
-        project = project.with_marks(mp.open_slide(case.path, 1.0), *marks)
-        case.truth = np.vstack([np.full_like(top, len(names)), case.truth[len(top) :]])
+        is_top = np.indices(case.truth.shape)[0] < len(case.truth) // 2
+        labels = np.where(is_top & (case.truth < len(names)), case.truth + 1, 0)
+        project = project.with_mask(mp.open_slide(case.path, 1.0), labels, dict(enumerate(names, 1)))
+        case.truth = np.where(is_top, len(names), case.truth)
     truth = np.concatenate([case.truth.ravel() for case in everything])
     print("trained on", [case.path.name for case in training], names, "mean")
     for method in METHODS:
