@@ -112,7 +112,7 @@ def test_clicks_in_a_project_reach_their_own_scanner_only(project, model, other)
 
 
 def test_supports_are_shared_evenly_between_a_scanners_slides(project, other, monkeypatch):
-    monkeypatch.setattr("napari_multiproto.methods.tiles.SUPPORTS_PER_CLASS", 20)
+    monkeypatch.setattr("napari_multiproto.methods.tile_supports.SUPPORTS_PER_CLASS", 20)
     both = project.with_marks(other.slide, mp.Mark(3, shapely.box(300, 300, 2500, 1700)))
     both = both.with_scanner(other.slide, " unknown SCANNER")
     examples = drain(profiles_of(both, Workspace()).examples("Unknown scanner"))[3]

@@ -81,6 +81,15 @@ def test_the_result_depends_on_neither_view_nor_cache_nor_memory(cold_cache, pro
     assert PENDING not in masks[0]
 
 
+def test_a_model_fitted_stroke_by_stroke_equals_one_fitted_at_once(slide):
+    fine, workspace = mp.open_slide(slide.path, 2.0), Workspace()  # more cells than a class has supports
+    project = mp.Project().with_class().with_class().with_marks(fine, mp.Mark.stroke(2, [(900, 300)], 90))
+    for class_id, y in ((1, 700), (1, 1200), (2, 1300), (mp.ERASER, 750), (1, 1700)):
+        project = project.with_marks(fine, mp.Mark.stroke(class_id, [(300, y), (2500, y)], 120))
+        model = drain(pipeline.fit(project, workspace))
+    assert model.to_bytes() == mp.fit(project).to_bytes()
+
+
 def test_long_strokes_on_a_cold_slide_get_an_early_answer(cold_cache, slide):
     marks = [
         mp.Mark.stroke(1 + row % 2, [(200, y), (2600, y)], 9) for row, y in enumerate(range(300, 1900, 400))

@@ -38,10 +38,19 @@ def test_a_window_equals_that_crop_of_the_whole(marks, downsample, top, left):
 
 @given(st.lists(strokes, max_size=6))
 def test_painting_stroke_by_stroke_with_undo_equals_painting_at_once(marks):
-    for count in [*range(len(marks) + 1), len(marks) // 2]:
-        Painting(marks[:count])
-    fresh = [Mark(mark.class_id, mark.geometry, mark.radius) for mark in marks]
-    assert np.array_equal(Painting(marks).rasterise(AREA, 1), Painting(fresh).rasterise(AREA, 1))
+    counts = [*range(len(marks) + 1), *range(len(marks) // 2, len(marks) + 1)]
+    paintings = [Painting(marks[:count]) for count in counts]  # each builds on the one before
+    for count, painting in zip(counts, paintings, strict=True):
+        fresh = Painting([Mark(mark.class_id, mark.geometry, mark.radius) for mark in marks[:count]])
+        assert np.array_equal(painting.rasterise(AREA, 1), fresh.rasterise(AREA, 1))
+        assert [each.class_id for each in painting.visible_marks] == [each.class_id for each in fresh.regions]
+
+
+def test_a_painting_does_not_build_on_one_of_other_marks():
+    first, other, second, third = (Mark.stroke(1 + at, [(20 + 25 * at, 20)], 5) for at in range(4))
+    earlier = Painting([first, second])
+    assert Painting([other, second, third]).class_ids == {2, 3, 4}
+    assert earlier.class_ids == {1, 3}
 
 
 def test_a_box_with_a_hole_covers_exactly_its_pixels():

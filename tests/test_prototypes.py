@@ -90,6 +90,20 @@ def test_the_budget_is_spent_and_never_exceeded(sizes, budget):
     assert (quotas <= sizes).all()
 
 
+@given(st.integers(1, 5000), st.integers(1, 1000))
+def test_a_smaller_budget_keeps_a_part_of_the_same_supports_all_over_a_region(size, budget):
+    more, fewer = (choose_supports([np.arange(size)], each) for each in (budget + 30, budget))
+    assert len(fewer) == min(size, budget)
+    assert {*fewer} <= {*more}
+    assert np.diff(more, prepend=0, append=size).max() <= max(size / 8, 2)
+
+
+def test_a_small_mode_among_many_supports_gets_its_prototype():
+    supports = np.vstack([blobs((0, 0), (9, 0), count=480), blobs((0, 30), count=40)])
+    summary = ClassSummary.of(supports, 3)
+    assert sorted(summary.shares) == pytest.approx([0.04, 0.48, 0.48])
+
+
 @given(st.floats(32, 512))
 def test_a_tile_is_as_wide_as_was_asked(tile_um):
     assert tile_kernel(tile_um).sum() * 32 == pytest.approx(tile_um, rel=1e-5)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import shapely
@@ -45,11 +46,6 @@ class Mark:
     def outline(self) -> BaseGeometry:
         return self.geometry.buffer(self.radius, quad_segs=8) if self.radius else self.geometry
 
-    @property
-    def is_visible(self) -> bool:
-        """In the last painting that it was part of."""
-        return "region" in self.memo and self.memo["region"][1].area > 0
-
     def region_under(self, covers: tuple["Mark", ...]) -> Region:
         """What later marks leave visible."""
         known, region = self.memo.get("region", (None, None))
@@ -67,24 +63,40 @@ class Mark:
         return region
 
 
+_by_last_mark = WeakValueDictionary[Mark, "Painting"]()
+
+
 class Painting:
     """What a sequence of marks leaves visible: regions that don't overlap, each of one class."""
 
     def __init__(self, marks: Sequence[Mark]) -> None:
-        outlines = np.array([mark.outline for mark in marks], object)
-        below, above = shapely.STRtree(outlines).query(outlines)
-        covers: list[list[Mark]] = [[] for _ in marks]
-        tilings = np.array([mark.tiling for mark in marks], int)
-        later = (below < above) & ((tilings[below] != tilings[above]) | (tilings[below] == 0))
-        for under, over in sorted(zip(below[later].tolist(), above[later].tolist(), strict=True)):
-            covers[under].append(marks[over])
-        regions = (
-            mark.region_under(tuple(over))
-            for mark, over in zip(marks, covers, strict=True)
-            if mark.class_id != ERASER
-        )
-        self.regions = [region for region in regions if region.area > 0]
-        self._bounds = np.array([region.bounds for region in self.regions]).reshape(-1, 4)
+        self._marks = marks = tuple(marks)
+        self._covers: dict[int, tuple[Mark, ...]] = {}
+        self._visible: dict[int, Region] = {}
+        # While the painting before a stroke is in use, that stroke costs only what it touches.
+        earlier, first = _by_last_mark.get(marks[-2]) if len(marks) > 1 else None, 0
+        if earlier and earlier._marks == marks[:-1]:
+            self._covers, self._visible, first = (
+                earlier._covers.copy(),
+                earlier._visible.copy(),
+                len(marks) - 1,
+            )
+        covered = _covers_from(marks, first)
+        for at in (*(each for each in covered if each < first), *range(first, len(marks))):
+            self._covers[at] = (*self._covers.get(at, ()), *covered.get(at, ()))
+            if marks[at].class_id != ERASER:
+                self._visible[at] = marks[at].region_under(self._covers[at])
+        self.regions = [region for region in self._visible.values() if region.area > 0]
+        if marks:
+            _by_last_mark[marks[-1]] = self
+
+    @property
+    def visible_marks(self) -> list[Mark]:
+        return [self._marks[at] for at, region in self._visible.items() if region.area > 0]
+
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.array([region.bounds for region in self.regions]).reshape(-1, 4)
 
     @cached_property
     def class_ids(self) -> set[int]:
@@ -122,3 +134,16 @@ class Painting:
         for index in np.flatnonzero(in_box):
             self.regions[index].paint(labels, box, downsample)
         return labels
+
+
+def _covers_from(marks: Sequence[Mark], first: int) -> dict[int, list[Mark]]:
+    """By a mark's index, the later ones that may overlap it, of those from `first` on."""
+    outlines = np.fromiter((mark.outline for mark in marks), object)
+    tilings = np.fromiter((mark.tiling for mark in marks), int)
+    below, above = shapely.STRtree(outlines[first:]).query(outlines)
+    above += first
+    later = (below < above) & ((tilings[below] != tilings[above]) | (tilings[below] == 0))
+    covers: dict[int, list[Mark]] = {}
+    for under, over in sorted(zip(below[later].tolist(), above[later].tolist(), strict=True)):
+        covers.setdefault(under, []).append(marks[over])
+    return covers

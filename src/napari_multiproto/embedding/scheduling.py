@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -37,10 +37,11 @@ def in_view_first(
         if focus and (latest := focus()) and latest != view:
             view = latest
             top_left, bottom_right = np.reshape(view, (2, 2)) / (grid.cell_px * BLOCK_CELLS)
-            offsets = np.abs(np.array(left) + 0.5 - (top_left + bottom_right) / 2)
+            places = np.fromiter(chain.from_iterable(left), int).reshape(-1, 2)
+            offsets = np.abs(places + 0.5 - (top_left + bottom_right) / 2)
             hidden = (offsets >= (bottom_right - top_left) / 2 + 0.5).any(1)
-            order = np.lexsort((*np.transpose(left)[::-1], np.hypot(*offsets.T).clip(max=radius), hidden))
-            left = [left[index] for index in order[::-1]]
+            order = np.lexsort((*places.T[::-1], np.hypot(*offsets.T).clip(max=radius), hidden))
+            left = [left[index] for index in order[::-1].tolist()]
         yield left.pop()
 
 

@@ -49,9 +49,7 @@ class Marking:
         if not (session := self._controller.session):
             return None
         document, point = session.document, shapely.Point(x, y)
-        shown = [
-            each for each in document.project.entry(document.slide).marks if each.clicked and each.is_visible
-        ]
+        shown = [each for each in document.painting.visible_marks if each.clicked]
         nearest = min(shown, key=lambda each: each.geometry.distance(point), default=None)
         return (
             nearest

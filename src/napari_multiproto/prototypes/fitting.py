@@ -10,9 +10,11 @@ import torch
 
 from ..settings import COVARIANCE_SHRINKAGE, MIN_CLUSTER_SUPPORTS, SEED
 from ..threads import one_core
+from .supports import spread_out
 
 HALF_SHRUNK_EVIDENCE, LEAST_SHRINKAGE = 25, 0.1  # with more patches, their covariance is trusted more
 CHANCE_SHARE = 0.03
+CLUSTERED_SUPPORTS = 300  # enough to place ten centres; the others join the nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,13 @@ def clusters(supports: np.ndarray, k: int) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # identical supports
-        distances = KMeans(k, n_init=1, random_state=SEED).fit_transform(supports)
+        found = KMeans(k, n_init=1, random_state=SEED).fit(
+            supports[spread_out(len(supports), CLUSTERED_SUPPORTS)]
+        )
+    centres = torch.from_numpy(found.cluster_centers_)
+    distances = (
+        centres.square().sum(1) - 2 * torch.from_numpy(supports) @ centres.T
+    ).numpy()  # less a constant
     kept = np.bincount(distances.argmin(1), minlength=k) >= MIN_CLUSTER_SUPPORTS
     return np.unique(distances[:, kept].argmin(1), return_inverse=True)[1]
 

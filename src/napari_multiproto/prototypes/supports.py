@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+GOLDEN = (5**0.5 - 1) / 2
+
 
 def share_evenly(sizes: Sequence[int], budget: int) -> np.ndarray:
     """Split a budget so that small groups get all that they have, and large ones equal shares."""
@@ -23,15 +25,20 @@ def spread_out(size: int, count: int) -> np.ndarray:
 
 
 def sample_evenly(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
-    """Rows from every group, so that a huge region can't crowd out a small stroke."""
+    """Rows from every group, so that a huge region can't crowd out a small stroke.
+
+    A group's smaller sample is part of its larger ones, so a further stroke leaves most supports in place.
+    """
     sizes = np.array([len(group) for group in groups])
     quotas = share_evenly(sizes.tolist(), budget)
-    # `spread_out` for all groups at once, since there may be a thousand.
+    # Going round a group in golden steps spreads any number of them. Without a common factor, none repeats.
+    steps = np.round(GOLDEN * sizes).astype(int)
+    while (repeats := np.gcd(steps, sizes) > 1).any():
+        steps += repeats
     owner = np.repeat(np.arange(len(groups)), quotas)
     rank = np.arange(len(owner)) - (np.cumsum(quotas) - quotas)[owner]
-    return np.concatenate(groups)[
-        (np.cumsum(sizes) - sizes)[owner] + (2 * rank + 1) * sizes[owner] // (2 * quotas[owner])
-    ]
+    within = (sizes[owner] // 2 + rank * steps[owner]) % sizes[owner]
+    return np.concatenate(groups)[np.sort((np.cumsum(sizes) - sizes)[owner] + within)]
 
 
 def choose_supports(groups: Sequence[np.ndarray], budget: int) -> np.ndarray:
