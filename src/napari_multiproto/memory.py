@@ -30,6 +30,10 @@ class BlockMemory:
         with self._lock:
             return self._arrays.get(key)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._arrays.clear()
+
     def put(self, key: Hashable, array: np.ndarray, *, evict: bool = True) -> None:
         """Without `evict`, the array is kept only while a third of the budget stays free."""
         room = self._arrays.maxsize if evict else 2 * self._arrays.maxsize // 3 - self._arrays.currsize

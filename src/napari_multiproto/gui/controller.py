@@ -1,14 +1,14 @@
 """What the dock's buttons and keys do, with no widgets in it."""
 
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
+from qtpy.QtGui import QGuiApplication
 
 from ..annotations.marks import ERASER
 from ..errors import MissingSlidesError, MultiprotoError
@@ -34,7 +34,6 @@ from .scene import Scene
 log = logging.getLogger("napari_multiproto")
 
 SHOWN_WARNINGS = 5
-COLLECT_AFTER_MS = 300  # once the next slide is on screen
 
 
 @dataclass(eq=False)
@@ -86,10 +85,10 @@ class Controller(QObject):
         viewer.layers.events.removed.connect(self._on_layer_removed)
         viewer.layers.selection.events.active.connect(self._announce)
         self._arranging_layers = self._has_closed_a_slide = False
+        garbage.keep_pauses_short()
+        QGuiApplication.instance().applicationStateChanged.connect(self._collect_unseen)
         warm_up_napari()
         guard_viewer(viewer)
-        self._modules_seen = 0
-        self.classifying.progressed.connect(self._set_modules_aside)
         for layer in viewer.layers:
             self._adopt(layer)
 
@@ -112,10 +111,11 @@ class Controller(QObject):
         lines = [*self.message.splitlines() * self.message_is_problem, warning]
         self.report("\n".join(list(dict.fromkeys(lines))[-SHOWN_WARNINGS:]))
 
-    def _set_modules_aside(self) -> None:
-        if len(sys.modules) > self._modules_seen:
-            self._modules_seen = len(sys.modules)
-            garbage.set_aside()
+    def _collect_unseen(self, state: Any) -> None:
+        """The pause goes unnoticed while the user is in another program."""
+        if self._has_closed_a_slide and state != Qt.ApplicationState.ApplicationActive:
+            self._has_closed_a_slide = False
+            garbage.renew()
 
     def side_runner(self) -> Runner:
         """For work that shows no progress bar, and ends when the slide is closed."""
@@ -201,6 +201,7 @@ class Controller(QObject):
         self.viewer.layers.events.inserted.disconnect(self._on_layer_added)
         self.viewer.layers.events.removed.disconnect(self._on_layer_removed)
         self.viewer.layers.selection.events.active.disconnect(self._announce)
+        QGuiApplication.instance().applicationStateChanged.disconnect(self._collect_unseen)
         garbage.release()
         self.closed.emit()
 
@@ -284,6 +285,8 @@ class Controller(QObject):
             workspace = previous.live.workspace
         else:
             document, workspace = Document(opened), Workspace(self.device, INTERACTIVE_MEMORY_BYTES)
+            if previous:
+                previous.live.workspace.memory.clear()  # without waiting for the garbage collector
         self._arranging_layers = True
         try:
             scene = Scene(self.viewer, document, pyramid, source, self.marking)
@@ -301,8 +304,6 @@ class Controller(QObject):
             document.save()
         self.save_problem = ""
         self._on_edit(None)
-        if self._has_closed_a_slide:
-            QTimer.singleShot(COLLECT_AFTER_MS, garbage.renew)
 
     def _on_edit(self, before: Project | None) -> None:
         if session := self.session:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Layer
+from qtpy.QtCore import QTimer
 
 from ..annotations.classes import with_unsure
 from ..geometry import Box
@@ -14,6 +15,7 @@ from .document import Document
 from .layers import role_of, slide_layer_data
 from .outlines import Outlines, Point
 from .overlay import Overlay
+from .read_ahead import ReadAhead
 
 KEYS_HELP = "1-9 class, B brush, E eraser, hold Space to pan, [ ] size, H hide, O outlines, Ctrl+Z undo"
 LOOKED_AT_UM = 1000
@@ -46,6 +48,9 @@ class Scene:
         viewer.canvas.overlays.scale_bar.visible = bool(slide.mpp)
         viewer.canvas.overlays._brush_circle.box = False  # a black square on the very spot being brushed
         self._view: Box | None = None
+        self._pyramid, self._read_ahead = pyramid, ReadAhead(pyramid)
+        self._moved = QTimer(singleShot=True, interval=0)  # one move changes the zoom and then the centre
+        self._moved.timeout.connect(self._look_ahead)
         self._camera_events = viewer.scene.camera.events.center, viewer.scene.camera.events.zoom
         for event in self._camera_events:
             event.connect(self._note_view)
@@ -94,8 +99,10 @@ class Scene:
             event.disconnect(self._note_view)
         self._viewer.mouse_move_callbacks.remove(self._name_class_under_cursor)
         self._viewer.canvas.overlays.text.visible = False
+        self._pyramid.forget()
 
     def stop_drawing(self) -> None:
+        self._moved.stop()
         self.brush.stop_drawing()
         for each in (self.overlay, self.outlines):
             if each:
@@ -162,6 +169,11 @@ class Scene:
         corners = [self._viewer.canvas_to_world(each, (0, 0)) for each in ((0, 0), self._viewer.canvas.size)]
         (left, top), (right, bottom) = np.sort([self.brush.slide_point(each) for each in corners], axis=0)
         self._view = Box(int(top), int(left), int(bottom) + 1, int(right) + 1)
+        self._moved.start()
+
+    def _look_ahead(self) -> None:
+        if self._view:
+            self._read_ahead.follow(self._view, self._viewer.canvas.size[1])
 
     def _name_class_under_cursor(self, viewer: Any, event: Any) -> None:
         text, overlay = self.describe(*self.brush.slide_point(event.position)), viewer.canvas.overlays.text

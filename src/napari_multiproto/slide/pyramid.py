@@ -71,7 +71,7 @@ class SlidePyramid:
     def arrays(self) -> list[da.Array]:
         return [
             da.from_array(
-                LazyLevel((*shape, 3), partial(self._read, downsample)),
+                LazyLevel((*shape, 3), partial(self.read, downsample)),
                 chunks=(CHUNK_PX, CHUNK_PX, 3),
                 name=f"slide-{self._slide.fingerprint}-{self._slide.revision.replace(' ', '-')}-{downsample}",
                 inline_array=True,
@@ -87,24 +87,44 @@ class SlidePyramid:
             boxes = list(Box.of_shape(shape).split(CHUNK_PX))
             for done in range(0, len(boxes), 4 * WORKER_COUNT):
                 yield Progress("Opening the slide", done, len(boxes))
-                list(workers().map(partial(self._read, downsample), boxes[done : done + 4 * WORKER_COUNT]))
+                list(workers().map(partial(self.read, downsample), boxes[done : done + 4 * WORKER_COUNT]))
 
-    def _read(self, downsample: int, box: Box) -> np.ndarray:
+    def unread(self, view: Box, pixels_per_screen_px: float) -> list[tuple[int, Box]]:
+        """The chunks that a view of level-0 pixels needs and that are not in memory, as `read` takes them."""
+        downsample = max(each for each in self._shapes if each <= max(pixels_per_screen_px, 1))
+        chunks = self._chunks_under(downsample, view.scale(1 / downsample))
+        return [(downsample, each) for each in chunks if (downsample, each) not in self._memory(downsample)]
+
+    def forget(self) -> None:
+        self._fine.clear()
+        self._coarse.clear()
+
+    def read(self, downsample: int, box: Box) -> np.ndarray:
         pixels = np.empty((*box.shape, 3), np.uint8)
-        chunks = self._coarse if downsample >= self._first_kept else self._fine
-        for row, column in box.tile_indices(CHUNK_PX, CHUNK_PX):
-            whole = Box.of_tile(row, column, CHUNK_PX, CHUNK_PX).clip(Box.of_shape(self._shapes[downsample]))
+        chunks = self._memory(downsample)
+        for whole in self._chunks_under(downsample, box):
             if (chunk := chunks.get((downsample, whole))) is None:
                 chunks.put((downsample, whole), chunk := self._chunk(downsample, whole))
             shared = whole.clip(box)
             pixels[shared.within(box)] = chunk[shared.within(whole)]
         return pixels
 
+    def _memory(self, downsample: int) -> BlockMemory:
+        return self._coarse if downsample >= self._first_kept else self._fine
+
+    def _chunks_under(self, downsample: int, box: Box) -> list[Box]:
+        level = Box.of_shape(self._shapes[downsample])
+        chunks = (
+            Box.of_tile(*each, CHUNK_PX, CHUNK_PX)
+            for each in box.clip(level).tile_indices(CHUNK_PX, CHUNK_PX)
+        )
+        return [inside for each in chunks if (inside := each.clip(level)).area]
+
     def _chunk(self, downsample: int, box: Box) -> np.ndarray:
         if downsample > max(
             2 * self._slide.downsamples[-1], self._first_kept
         ):  # well beyond the file's levels
-            return np.asarray(Image.fromarray(self._read(downsample // 2, box.scale(2))).reduce(2))
+            return np.asarray(Image.fromarray(self.read(downsample // 2, box.scale(2))).reduce(2))
         try:
             return self._slide.read(box, downsample)
         except SlideError as error:
