@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import tifffile
 import napari_multiproto as mp
 from napari_multiproto.cohort import cluster, slide_job
 from napari_multiproto.cohort.listing import list_slides
+from napari_multiproto.cohort.reopening import result_at, with_result
 from napari_multiproto.errors import MultiprotoError
 
 from .helpers import read_csv, spoil_tile, write_mirax, write_pyramid, write_zarr
@@ -183,7 +185,18 @@ def test_a_list_chooses_profiles_and_the_model_loads_once(tmp_path, model, slide
     cohort = mp.predict_cohort(adapted, tmp_path / "a.csv", tmp_path)
     profiles = [json.loads(each.results.record.read_text())["model"]["profile"] for each in cohort.outcomes]
     assert profiles == ["Lab 2", model.scanners[0]]
-    assert slide_job._model.cache_info().misses == 1
+    assert slide_job._model.cache_info().misses == 0
+    sent = slide_job.Job(next(tmp_path.glob("model-*")), mp.Output(), "cpu", False, False)
+    assert sent.model is copy.copy(sent).model
+
+
+def test_a_single_prediction_is_resumed_and_reopened_like_a_cohorts(tmp_path, model, slide):
+    record_path = mp.predict(model, slide, tmp_path).record
+    assert redone(mp.predict_cohort(model, slide.path, tmp_path)) == []
+    record, reopened = result_at(record_path)
+    project, cells = with_result(mp.Project().with_slide(reopened), reopened, record, record_path)
+    assert project.base.digest == model.digest
+    assert np.array_equal(cells, tifffile.imread(tmp_path / f"{slide.name}.mask.tif"))
 
 
 def wait_for(condition):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
@@ -179,6 +180,16 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, spoil, message):
     safetensors.torch.save_file(state, folder / "model.safetensors")
     with pytest.raises(EmbedderError, match=message):
         load_embedder(str(folder), "cpu").embed([texture((128, 128))])
+
+
+@pytest.mark.parametrize(("stated", "true", "message"), [("18", "34", "no place for"), ("34", "18", "lack")])
+def test_int8_refuses_another_resnets_weights_too(tmp_path, stated, true, message):
+    source = sources.find_source(str(publish(tmp_path / "net", network(f"resnet{true}"), f"resnet{stated}")))
+    early = replace(source, encoder=replace(source.encoder, stages=(0, 1, 2, 3)))
+    embedder = Embedder(early, replace(EXACT, int8=True))
+    assert embedder.device.int8
+    with pytest.raises(EmbedderError, match=message):
+        embedder.embed([texture((128, 128))])
 
 
 class Trap:

@@ -212,7 +212,7 @@ def test_a_missing_pixel_size_is_asked_for_and_remembered(user, tmp_path, slide_
     assert "no pixel size" in hint(user)
     assert user.scene.overlay is None
     assert not user.viewer.canvas.overlays.scale_bar.visible
-    for typed, message in (("big", "not a number"), ("800", "not a plausible"), ("0,8", "")):
+    for typed, message in (("big", "not a pixel size"), ("800", "not a plausible"), ("0,8", "")):
         user.type_into(user.dock.slide.pixel_size, typed)
         user.wait()
         assert message in user.problem

@@ -10,7 +10,7 @@ import numpy as np
 from . import adapting, pipeline
 from .annotations.classes import require_two_classes
 from .cohort.listing import list_slides
-from .cohort.running import Cohort, run_cohort
+from .cohort.running import Cohort, run_cohort, run_one
 from .errors import MultiprotoError
 from .export.accuracy import Accuracy, write_accuracy
 from .export.output import STANDARD, Output
@@ -159,9 +159,7 @@ def predict(
     By default the profile is the one that the slide looks most like, and Unsure's sensitivity the model's.
     """
     model = pipeline.as_applied(model, scanner, unsure)
-    return drain(
-        pipeline.predict(model, _opened(slide), Path(folder), Workspace(device), output), on_progress
-    )
+    return drain(run_one(model, _opened(slide), Path(folder), output, device), on_progress)
 
 
 def predict_cohort(

@@ -35,3 +35,8 @@ class StorageError(MultiprotoError):
 
 class ClusterError(MultiprotoError):
     """A dask scheduler or its workers can't be used."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Of a GPU. By its text, since torch's own class is not imported here and MPS has none."""
+    return isinstance(error, RuntimeError) and "out of memory" in str(error).lower()

@@ -1,5 +1,6 @@
 """Reading and writing whole files, with failures as messages."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -77,6 +78,11 @@ def read_bytes(path: Path, kind: str) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise StorageError(f"Can't read {kind} from {path}: {error.strerror}. Check the path.") from error
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def require_suffix(path: Path, suffix: str, kind: str) -> None:

@@ -1,6 +1,5 @@
 """The long operations, each written once. The API, the command line and the viewer all drain these."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -35,7 +34,6 @@ from .workspace import Workspace
 if TYPE_CHECKING:
     from .methods.profiles import Match
 
-log = logging.getLogger(__name__)
 
 MATCHED_PATCHES = 160
 
@@ -191,34 +189,6 @@ def judge(model: Model, slide: Slide, workspace: Workspace) -> Steps[tuple[Model
 
 def label(model: Model, slide: Slide, region: Box | None, workspace: Workspace) -> Steps[Mask]:
     return method_named(model.settings.method).label(model, slide, Painting([]), workspace, None, region)
-
-
-def check_for_model(output: Output) -> None:
-    if marks := [each for each in output.formats if each in MARK_FORMATS]:
-        raise MultiprotoError(
-            f"The format {marks[0]} is for a project's marks. A model has predicted-patches."
-        )
-
-
-def predict(
-    model: Model, slide: Slide, folder: Path, workspace: Workspace, output: Output = STANDARD
-) -> Steps[Results]:
-    check_for_model(output)
-    region = needed_for(output, model.settings, slide)
-    check_writable(folder)
-    model, is_unlike = yield from judge(model, slide, workspace)
-    if is_unlike:
-        log.warning(
-            "%s looks unlike the model's supports, so its classes may be wrong. Adapt the model to it.",
-            slide.path.name,
-        )
-    mask = yield from label(model, slide, region, workspace)
-    facts = made_by(model, workspace.device_in_use, strokes_override=False, unlike_supports=is_unlike)
-    results = yield from write_results(
-        mask, slide, with_unsure(model.classes, model.settings.unsure), folder, output, facts
-    )
-    update_area_table(folder)
-    return results
 
 
 def predict_region(model: Model, slide: Slide, region: Box, workspace: Workspace) -> Steps[np.ndarray]:

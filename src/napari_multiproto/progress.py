@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .errors import EmbedderError
+from .errors import EmbedderError, is_out_of_memory
 
 Result = TypeVar("Result")
 
@@ -32,8 +32,8 @@ def drain(steps: Steps[Result], on_progress: OnProgress = None) -> Result:
                 progress = next(steps)
             except StopIteration as finished:
                 return finished.value
-            except RuntimeError as error:  # torch's own class is not imported here, and MPS has none
-                if "out of memory" not in str(error).lower():
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
                     raise
                 raise EmbedderError(
                     "The GPU ran out of memory. Close other programs that use it, or choose the device "

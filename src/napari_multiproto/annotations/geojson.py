@@ -13,7 +13,7 @@ from ..errors import AnnotationError
 from ..settings import MAX_NESTING
 from ..slide import Slide
 from .classes import TissueClass, hex_color
-from .imported import Annotation, Imported, check_vertex_count
+from .imported import CLASSLESS, Annotation, Imported, check_vertex_count
 
 DETECTIONS = {"detection", "cell", "tile", "PathDetectionObject", "PathCellObject", "PathTileObject"}
 REGION_CLASS = "Region*"
@@ -71,8 +71,8 @@ def _imported(features: list[dict[str, Any]], source: str, origin: tuple[int, in
         for each, (name, _) in zip(features, labels, strict=True)
     )
     for feature, (name, color) in zip(features, labels, strict=True):
-        if not name:
-            imported.skipped["without a class"] += 1
+        if not name:  # there may be a million, whose shapes need not be built
+            imported.skipped[CLASSLESS] += 1
         elif name == REGION_CLASS:
             imported.skipped[
                 f"of the class {REGION_CLASS}, which marks where to look and not what is there"

@@ -14,6 +14,7 @@ from .classes import UNSURE_COLOR, UNSURE_NAME, name_key
 
 LINE_RADIUS_PX = 2.0  # lines and points have no width of their own
 SEPARATE_SHAPES, GROUPS_A_SIDE = 500, 8
+CLASSLESS = "without a class"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Imported:
             self.annotations, shapes, shapely.covers(extent, shapes), strict=True
         ):
             if not each.name:
-                skipped["without a class"] += 1
+                skipped[CLASSLESS] += 1
             elif each.name.startswith(UNSURE_NAME) and each.color == UNSURE_COLOR:
                 skipped["that a prediction left unsure"] += 1
             elif shape.is_empty:

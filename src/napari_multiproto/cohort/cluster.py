@@ -39,6 +39,7 @@ def on_cluster(job: Job, entries: Sequence[Entry], address: str) -> Iterator[Out
         raise ClusterError(
             f"There is no dask scheduler at {address} ({error}). Check the address."
         ) from error
+    job, gone = replace(job, loaded=None), f"The scheduler at {address} has gone. Run this again to go on."
     with client:
         stop, open_tasks = distributed.Event(f"multiproto-{uuid.uuid4().hex}", client), dict[Any, Entry]()
         finished = distributed.as_completed(loop=client.loop)
@@ -65,7 +66,7 @@ def on_cluster(job: Job, entries: Sequence[Entry], address: str) -> Iterator[Out
                 if not finished.has_ready():
                     time.sleep(POLL_S)
                     if client.status not in ("running", "connecting"):
-                        raise ClusterError(f"The scheduler at {address} has gone. Run this again to go on.")
+                        raise ClusterError(gone)
                     yield Progress("")
                     continue
                 entry = open_tasks.pop(future := next(finished))
@@ -73,9 +74,7 @@ def on_cluster(job: Job, entries: Sequence[Entry], address: str) -> Iterator[Out
                     result = future.result()
                 except Exception as error:
                     if future.cancelled():
-                        raise ClusterError(
-                            f"The scheduler at {address} has gone. Run this again to go on."
-                        ) from error
+                        raise ClusterError(gone) from error
                     if ends_the_run(error):
                         raise
                     result = failed(entry, error)

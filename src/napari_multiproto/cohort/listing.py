@@ -16,6 +16,7 @@ from ..settings import MAX_COHORT_SLIDES
 from ..slide.dicom import is_dicom, series_in
 from ..slide.ome_zarr import is_zarr
 from ..slide.opening import SCANNER_SUFFIXES, SLIDE_SUFFIXES, TIFF_SUFFIXES, mirax_file_of
+from ..slide.slide import typed_pixel_size
 
 log = logging.getLogger(__name__)
 
@@ -113,6 +114,7 @@ def _listed(path: Path) -> Iterator[Entry]:
         lines = read_bytes(path, "a list of slides").decode("utf-8-sig").splitlines(keepends=True)
         start, delimiter, columns = _heading(lines)
         rows = list(csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True))
+        width = len(next(csv.reader(lines[start - 1 : start], delimiter=delimiter), []))
     except (UnicodeDecodeError, csv.Error) as error:
         raise MultiprotoError(f"{path.name} is not UTF-8 text. In Excel, save it as “CSV UTF-8”.") from error
     for number, row in enumerate(rows, start + 1):
@@ -120,9 +122,7 @@ def _listed(path: Path) -> Iterator[Entry]:
         if not any(map(str.strip, row)):
             continue
         where = f"{path.name}, line {number}"
-        if start and any(
-            map(str.strip, row[len(next(csv.reader([lines[start - 1]], delimiter=delimiter))) :])
-        ):
+        if start and any(map(str.strip, row[width:])):
             raise MultiprotoError(
                 f"{where} has more cells than headings. Write 0.25, not 0,25, or use quotes."
             )
@@ -134,7 +134,7 @@ def _listed(path: Path) -> Iterator[Entry]:
         if not (path.parent / slide).exists():  # typed on Windows, or relative to where the command runs
             others = path.parent / cells["path"].replace("\\", "/"), slide.absolute()
             slide = next((each for each in others if each.exists()), slide)
-        mpp = pixel_size_of(cells.get("mpp", ""), where)
+        mpp = typed_pixel_size(cells.get("mpp", ""), where)
         yield from (
             Entry(each, mpp, " ".join(cells.get("scanner", "").split()) or None)
             for each in _slides_in(path.parent / slide)
@@ -157,15 +157,3 @@ def _heading(lines: list[str]) -> tuple[int, str, dict[str, int]]:
             if len(columns) > 1 or not re.search(r"(?i)\b(mpp|scanner)\b", following):
                 return number + 1, delimiter, columns
     return 0, max(",;\t", key="".join(lines).count), {"path": 0}
-
-
-def pixel_size_of(text: str, where: str) -> float | None:
-    """No pixel size has thousands, so a comma is the decimal mark."""
-    if text.lower() in ("", "na", "n/a", "nan", "null", "none", "-"):
-        return None
-    try:
-        if not (mpp := float(re.sub(r"(?i)\s*[uµμ]m(/px)?$", "", text).replace(",", "."))) > 0:
-            raise ValueError
-    except ValueError:
-        raise MultiprotoError(f"{where}: “{text}” is not a pixel size. Write it like 0.25.") from None
-    return mpp

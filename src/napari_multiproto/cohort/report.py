@@ -16,13 +16,14 @@ from ..errors import MultiprotoError
 from ..export.folder import OVERLAY, Record, locked, make_way, records_in
 from ..export.output import Frame
 from ..export.overview import picture_frame
+from ..export.results import flags_of
 from ..export.tables import earlier_rows, write_csv
 from ..files import write_bytes
 from ..geometry import Box
 from ..progress import Progress, Steps
 from ..settings import APP_NAME, UNSURE_ID, __version__
 from ..threads import WORKER_COUNT, workers
-from .slide_job import Outcome, flags_of
+from .slide_job import Outcome
 
 REPORT_NAME, FAILURES_NAME, FAILURES_HEADER = "report.html", "failures.csv", ("slide", "cause")
 SIGNATURE = f'<meta name="generator" content="{APP_NAME}">'

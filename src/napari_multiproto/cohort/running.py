@@ -1,6 +1,5 @@
 """A run over a cohort: its slides' outcomes, its progress, and the tables and report that sum it up."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -11,14 +10,15 @@ from pathlib import Path
 
 from .. import pipeline
 from ..export.output import Output
+from ..export.results import UNLIKE, Results
 from ..export.tables import update_area_table
-from ..files import check_writable, write_bytes
 from ..model import Model, find_scanner
 from ..progress import Progress, Steps
-from ..settings import BLOCK_CELLS, CELL_UM, MODEL_SUFFIX
+from ..settings import BLOCK_CELLS, CELL_UM
+from ..slide import Slide
 from .listing import Entry
 from .report import REPORT_NAME, ratio_of, update_failures, write_report
-from .slide_job import Job, Outcome, begin, ends_the_run, failed
+from .slide_job import Job, Outcome, begin, begin_opened, ends_the_run, failed
 
 log = logging.getLogger(__name__)
 
@@ -76,15 +76,14 @@ def run_cohort(
     ratio: Sequence[str] | None = None,
     again: bool = False,
 ) -> Steps[Cohort]:
-    pipeline.check_for_model(output)
     ratio = ratio_of(model.classes, ratio)
-    check_writable(folder := folder.absolute())
     if unknown := sorted(
         {each.scanner for each in entries if each.scanner and not find_scanner(model.scanners, each.scanner)}
     ):
         log.warning("The model has no profile for “%s”, so appearance chooses one.", "”, “".join(unknown))
     # One slide is likely to be looked at next; many would only push out those that are being worked on.
-    job = Job(_stored(model, folder), output, device, len(entries) == 1 and not scheduler, again)
+    is_single, folder = len(entries) == 1 and not scheduler, folder.absolute()
+    job = Job.of(model, folder, output, device, fills_cache=is_single, again=again)
     if scheduler:
         from .cluster import on_cluster
     events = on_cluster(job, entries, scheduler) if scheduler else _in_process(job, entries)
@@ -104,13 +103,16 @@ def run_cohort(
     return cohort
 
 
-def _stored(model: Model, folder: Path) -> Path:
-    """Workers read it from there, and so does the viewer when a result is opened for correction."""
-    content = model.to_bytes()
-    path = folder / f"model-{hashlib.sha256(content).hexdigest()[:12]}{MODEL_SUFFIX}"
-    if not path.exists() or path.read_bytes() != content:
-        write_bytes(path, content)
-    return path
+def run_one(model: Model, slide: Slide, folder: Path, output: Output, device: str) -> Steps[Results]:
+    """As a run does it, but anew and without a report. A failure is raised."""
+    pipeline.needed_for(output, model.settings, slide)  # a slip leaves no folder behind
+    job = Job.of(model, folder, output, device, fills_cache=True, again=True)
+    outcome = yield from begin_opened(job, Entry(slide.path, slide.given_mpp), slide)
+    assert isinstance(outcome, Outcome) and outcome.results
+    update_area_table(folder)
+    if UNLIKE in outcome.flags:
+        log.warning("%s %s. Its classes may be wrong.", slide.path.name, UNLIKE)
+    return outcome.results
 
 
 def _in_process(job: Job, entries: Sequence[Entry]) -> Iterator[Outcome | Progress]:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
 from itertools import pairwise
@@ -15,15 +15,23 @@ import numpy as np
 from .. import pipeline
 from ..annotations.classes import with_unsure
 from ..embedding.scheduling import blocks_holding
-from ..errors import ClusterError, EmbedderError, MultiprotoError, PixelSizeError, StorageError
-from ..export.folder import RECORD, Record, is_whole, name_in, read_record
+from ..errors import (
+    ClusterError,
+    EmbedderError,
+    MultiprotoError,
+    PixelSizeError,
+    StorageError,
+    is_out_of_memory,
+)
+from ..export.folder import RECORD, is_whole, name_in, read_record
 from ..export.output import Output
 from ..export.results import SUFFIXES, Results, write_results
+from ..files import check_writable, sha256_of, write_bytes
 from ..geometry import Box
 from ..mask import Mask
 from ..model import Model, find_scanner
 from ..progress import Progress, Steps
-from ..settings import BLOCK_CELLS, SPARE_DISK_BYTES
+from ..settings import BLOCK_CELLS, MARK_FORMATS, MODEL_SUFFIX, SPARE_DISK_BYTES
 from ..slide import Slide, open_slide
 from ..slide.tissue import Tissue
 from ..threads import workers
@@ -40,6 +48,24 @@ class Job:
     device: str
     fills_cache: bool
     again: bool  # also those that are finished
+    loaded: Model | None = None  # left out for workers, which read the file once
+
+    @classmethod
+    def of(
+        cls, model: Model, folder: Path, output: Output, device: str, *, fills_cache: bool, again: bool
+    ) -> "Job":
+        """Stores the model in the folder, for workers and for correcting a result in the viewer."""
+        if marks := [each for each in output.formats if each in MARK_FORMATS]:
+            raise MultiprotoError(
+                f"The format {marks[0]} is for a project's marks. A model has predicted-patches."
+            )
+        check_writable(folder)
+        content = model.to_bytes()
+        digest = hashlib.sha256(content).hexdigest()
+        path = folder / f"model-{digest[:12]}{MODEL_SUFFIX}"
+        if not path.exists() or sha256_of(path) != digest:
+            write_bytes(path, content)
+        return cls(path, output, device, fills_cache, again, model)
 
     @property
     def folder(self) -> Path:
@@ -47,7 +73,7 @@ class Job:
 
     @property
     def model(self) -> Model:
-        return _model(self.model_file)
+        return self.loaded or _model(self.model_file)
 
     def workspace(self) -> Workspace:
         return Workspace(self.device, fills_cache=self.fills_cache)
@@ -63,7 +89,10 @@ class Outcome:
     failure: str = ""
     needs_pixel_size: bool = False
     was_finished: bool = False  # by an earlier run
-    flags: list[str] = field(default_factory=list)
+
+    @property
+    def flags(self) -> list[str]:
+        return self.results.flags if self.results else []
 
     @property
     def mm2(self) -> float:
@@ -93,19 +122,9 @@ class Band:
     device: str | None
 
 
-def flags_of(record: Record) -> list[str]:
-    damaged, has_tissue = len(record.get("damaged", ())), any(each["area_mm2"] for each in record["areas"])
-    flags = {
-        "looks unlike the supports, so adapt the model": record.get("unlike_supports"),
-        f"{damaged} damaged tile{'s' * (damaged > 1)} left out": damaged,
-        "no tissue found": not has_tissue,
-    }
-    return [text for text, is_raised in flags.items() if is_raised]
-
-
 def ends_the_run(error: BaseException) -> bool:
     """The next slide would fail in the same way."""
-    return isinstance(error, StorageError | EmbedderError | ClusterError) or "out of memory" in str(error)
+    return isinstance(error, StorageError | EmbedderError | ClusterError) or is_out_of_memory(error)
 
 
 def failed(entry: Entry, error: BaseException) -> Outcome:
@@ -120,7 +139,13 @@ def failed(entry: Entry, error: BaseException) -> Outcome:
 def begin(job: Job, entry: Entry, most_bands: int = 1, band_blocks: int = 1) -> Steps[Outcome | Plan]:
     """All of a slide's work, unless it has `band_blocks` of tissue for each of two or more bands."""
     yield Progress("Opening the slide")
-    slide, model = open_slide(entry.path, entry.mpp), job.model
+    return (yield from begin_opened(job, entry, open_slide(entry.path, entry.mpp), most_bands, band_blocks))
+
+
+def begin_opened(
+    job: Job, entry: Entry, slide: Slide, most_bands: int = 1, band_blocks: int = 1
+) -> Steps[Outcome | Plan]:
+    model = job.model
     region = pipeline.needed_for(job.output, model.settings, slide)
     if not job.again and (outcome := _earlier(job, entry, slide)):
         return outcome
@@ -186,9 +211,7 @@ def _earlier(job: Job, entry: Entry, slide: Slide) -> Outcome | None:
         return None
     if not all(SUFFIXES[each] in record["files"] for each in job.output.formats):
         return None
-    return Outcome(
-        entry.path, Results.of(job.folder, name, record), was_finished=True, flags=flags_of(record)
-    )
+    return Outcome(entry.path, Results.of(job.folder, name, record), was_finished=True)
 
 
 def _write(job: Job, plan: Plan, slide: Slide, mask: Mask, device: str | None) -> Steps[Outcome]:
@@ -200,6 +223,4 @@ def _write(job: Job, plan: Plan, slide: Slide, mask: Mask, device: str | None) -
     results = yield from write_results(
         mask, slide, classes, job.folder, job.output, facts, is_namesake=entry.is_namesake
     )
-    record = read_record(results.record)
-    assert record
-    return Outcome(entry.path, results, flags=flags_of(record))
+    return Outcome(entry.path, results)

@@ -48,10 +48,8 @@ class Embedder:
 
     def _built(self) -> Backbone | Int8Backbone:
         if self.device.int8:
-            with (
-                one_core(),
-                suppress(KeyError, RuntimeError),
-            ):  # the float network says what is wrong with them
+            # If the weights don't fit, the float network says why.
+            with one_core(), suppress(KeyError, RuntimeError):
                 return Int8Backbone(int8_graph(self.source, self.identity))
         return Backbone(self.encoder, self.source.state()).for_inference(self.device)
 

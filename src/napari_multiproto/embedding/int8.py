@@ -10,14 +10,14 @@ from ..errors import StorageError
 from ..files import write_bytes
 from ..settings import __version__, cache_folder
 from .presets import Encoder
-from .quantising import FINEST_STRIDE, Quantiser
+from .quantising import BLOCK_COUNTS, FINEST_STRIDE, Quantiser
 from .sources import Source
 
-ARCHITECTURES, LAST_STAGE = ("resnet18", "resnet34"), 3
+LAST_STAGE = 3
 
 
 def suits_int8(encoder: Encoder) -> bool:
-    is_plain = encoder.architecture in ARCHITECTURES and not encoder.arguments
+    is_plain = encoder.architecture in BLOCK_COUNTS and not encoder.arguments
     is_early = isinstance(encoder.stages, tuple) and {*encoder.stages} <= {*range(LAST_STAGE + 1)}
     return is_plain and is_early and bool(encoder.stages) and encoder.cell_px % (4 * FINEST_STRIDE) == 0
 

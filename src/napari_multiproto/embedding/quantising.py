@@ -16,6 +16,7 @@ from ..settings import SEED
 from .presets import Encoder
 from .weights import State
 
+BLOCK_COUNTS = {"resnet18": (2, 2, 2), "resnet34": (3, 4, 6)}  # in the stages that have an integer form
 FINEST_STRIDE = 8  # the first two stages are pooled to this inside the graph
 HEADROOM, GREY = 1.3, 116
 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights would overflow.
@@ -37,8 +38,10 @@ class _Value(NamedTuple):
 class Quantiser:
     def __init__(self, state: State) -> None:
         self._state, self._nodes, self._constants = state, list[Any](), list[Any]()
+        self._used = set[str]()
 
     def build(self, encoder: Encoder) -> bytes:
+        """Raises KeyError if a layer has no weights, or weights have no layer."""
         from onnx import TensorProto, helper
 
         weight, bias = self._folded("conv1", "bn1")
@@ -51,7 +54,10 @@ class Quantiser:
         value = _Value(name, functional.max_pool2d(value.seen, 3, 2, 1), value.step)
         wanted = sorted(map(int, encoder.stages))
         for layer in range(1, wanted[-1] + 1):
-            stages.append(value := self._layer(value, layer))
+            stages.append(value := self._layer(value, layer, BLOCK_COUNTS[encoder.architecture][layer - 1]))
+        unused = (*(f"layer{each}." for each in range(wanted[-1] + 1, 5)), "fc.")
+        if surplus := [each for each in self._state if not each.startswith((*self._used, *unused))]:
+            raise KeyError(surplus[0])
         ports = []
         for index, each in ((index, stages[index]) for index in wanted):
             name = self._node("Transpose", self._pooled(each, FINEST_STRIDE >> index + 1), perm=(0, 2, 3, 1))
@@ -64,18 +70,12 @@ class Quantiser:
         versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=versions, ir_version=8).SerializeToString()
 
-    def _layer(self, value: _Value, layer: int) -> _Value:
+    def _layer(self, value: _Value, layer: int, block_count: int) -> _Value:
         """A layer's sums share one step for each channel, so floats go through all of it first."""
-        blocks = sorted(
-            {
-                name[: name.index(".conv1")]
-                for name in self._state
-                if name.startswith(f"layer{layer}.") and ".conv1." in name
-            }
-        )
         seen, sums = value.seen, []
-        for block in blocks:
-            stride = 2 if (projects := f"{block}.downsample.0.weight" in self._state) else 1
+        for number in range(block_count):
+            block, projects = f"layer{layer}.{number}", layer > 1 and not number
+            stride = 2 if projects else 1
             inner = _convolved(seen, *self._folded(f"{block}.conv1", f"{block}.bn1"), stride).relu()
             branch = _convolved(inner, *self._folded(f"{block}.conv2", f"{block}.bn2"), 1)
             skip = (
@@ -156,6 +156,7 @@ class Quantiser:
         )
 
     def _folded(self, conv: str, norm: str) -> tuple[torch.Tensor, torch.Tensor]:
+        self._used |= {f"{conv}.weight", f"{norm}."}
         gain, shift, mean, variance = (
             self._state[f"{norm}.{each}"].float()
             for each in ("weight", "bias", "running_mean", "running_var")

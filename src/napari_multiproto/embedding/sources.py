@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EmbedderError
-from ..files import read_bytes
+from ..files import read_bytes, sha256_of
 from ..settings import EMBEDDER_MPP_RANGE
 from .bundle import DESCRIPTION_NAME, PREFIX, Bundle
 from .layouts import described_by, in_timm_layout, is_from_transformers
@@ -20,7 +20,6 @@ from .weights import (
     access_advice,
     hub_file,
     read_weights,
-    sha256_of,
     web_file,
     weights_bytes,
 )

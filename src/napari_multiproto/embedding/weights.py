@@ -1,6 +1,5 @@
 """Files of weights: fetching them, and reading them without running anything in them."""
 
-import hashlib
 import logging
 import pickle
 from contextlib import suppress
@@ -83,11 +82,6 @@ def _checked(path: Path) -> Path:
         with safe_open(path, "numpy"):
             pass
     return path
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_weights(source: Path | bytes) -> State:

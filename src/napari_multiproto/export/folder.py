@@ -12,7 +12,7 @@ from typing import Any
 import tifffile
 from filelock import FileLock
 
-from ..files import scratch_in, write_bytes, writing_to
+from ..files import scratch_in, sha256_of, write_bytes, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +44,7 @@ def stamp_of(path: Path) -> str | None:
             files = sorted(each for each in path.rglob("*") if each.is_file())
             sizes = [(each.relative_to(path).as_posix(), each.stat().st_size) for each in files]
             return hashlib.sha256(json.dumps(sizes).encode()).hexdigest()[:32]
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return sha256_of(path)[:32]
     return None
 
 

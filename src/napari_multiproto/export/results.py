@@ -20,6 +20,7 @@ from .patches import write_patches
 from .rasters import Raster, write_ome_tiff, write_ome_zarr, write_png, write_tiff
 from .tables import AREAS_NAME, ClassArea, class_areas
 
+UNLIKE = "looks unlike the supports, so adapt the model"
 SUFFIXES = {
     "ome-tiff": ".mask.ome.tif",
     "ome-zarr": ".mask.ome.zarr",
@@ -38,6 +39,7 @@ class Results:
     area_table: Path
     areas: list[ClassArea]
     others: dict[str, Path]  # by format
+    flags: list[str]  # reasons to look at it
 
     @classmethod
     def of(cls, folder: Path, name: str, record: Record) -> "Results":
@@ -46,7 +48,17 @@ class Results:
             kind: folder / (name + suffix) for kind, suffix in SUFFIXES.items() if suffix in record["files"]
         }
         areas = [ClassArea(**each) for each in record["areas"]]
-        return cls(mask, outlines, overlay, path, folder / AREAS_NAME, areas, others)
+        return cls(mask, outlines, overlay, path, folder / AREAS_NAME, areas, others, flags_of(record))
+
+
+def flags_of(record: Record) -> list[str]:
+    damaged, has_tissue = len(record.get("damaged", ())), any(each["area_mm2"] for each in record["areas"])
+    flags = {
+        UNLIKE: record.get("unlike_supports"),
+        f"{damaged} damaged tile{'s' * (damaged > 1)} left out": damaged,
+        "no tissue found": not has_tissue,
+    }
+    return [text for text, is_raised in flags.items() if is_raised]
 
 
 def raster_of(mask: Mask, frame: Frame, slide: Slide, classes: Sequence[TissueClass]) -> Raster:

@@ -40,7 +40,7 @@ def write_labels(path: str, data: Any, attributes: dict[str, Any]) -> list[str]:
 
 def _write_own(path: Path, levels: list[Any], tag: dict[str, Any]) -> Steps[None]:
     if not tag["complete"]:
-        raise StorageError("The overlay is not finished. Wait for it, or use “Export” in the dock.")
+        raise StorageError("The overlay is not finished. Wait for it, or use “Export mask” in the dock.")
     slide, name = open_slide(tag["slide"], tag["mpp"]), path.name.lower()
     if path.exists() and (path.is_dir() or path.samefile(slide.path)):
         raise StorageError(f"{path.name} is a slide or a folder, and is never replaced. Choose another name.")

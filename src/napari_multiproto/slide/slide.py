@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Container
 from contextlib import suppress
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..errors import PixelSizeError, SlideError
+from ..errors import MultiprotoError, PixelSizeError, SlideError
 from ..geometry import Box, CellGrid, shape_at
 from ..settings import MAX_SLIDE_SIDE_PX, MAX_SLIDE_SIDE_UM, PLAUSIBLE_MPP, UNKNOWN_SCANNER
 from .colour import conversion_from
@@ -25,6 +26,16 @@ PIECE_PX = 2048  # the most that is decoded at once, along each side
 
 def _plausible(mpp: float) -> bool:
     return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+
+
+def typed_pixel_size(text: str, where: str = "µm/px") -> float | None:
+    """No pixel size has thousands, so a comma is the decimal mark."""
+    if text.strip().lower() in ("", "na", "n/a", "nan", "null", "none", "-"):
+        return None
+    with suppress(ValueError):
+        if (mpp := float(re.sub(r"(?i)[uµμ]m(/px)?\s*$", "", text).replace(",", "."))) > 0:
+            return mpp
+    raise MultiprotoError(f"{where}: “{text}” is not a pixel size. Write it like 0.25.")
 
 
 class Slide:

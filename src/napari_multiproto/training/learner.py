@@ -15,7 +15,7 @@ from ..embedding.device import Device
 from ..embedding.network import Backbone
 from ..embedding.sources import Source
 from ..embedding.weights import State, weights_bytes
-from ..errors import EmbedderError
+from ..errors import EmbedderError, is_out_of_memory
 from .augmentation import change_colours
 from .episodes import Score, cut_at_random, draw_episode, episode_loss, standardised
 from .patch_set import PatchSet
@@ -183,7 +183,9 @@ def _average(tensors: list[torch.Tensor], process_count: int) -> None:
 def _memory_advice() -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise EmbedderError(
             "The GPU ran out of memory. Close other programs that use it and run this again, which "
             "resumes; or choose smaller patches or a smaller backbone."

@@ -10,12 +10,13 @@ from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QFileDialog, QFormLayout, QLineEdit, QListWidget, QProgressBar
 
 from ... import pipeline
-from ...cohort.listing import list_slides, pixel_size_of
+from ...cohort.listing import list_slides
 from ...cohort.running import Cohort, run_cohort
 from ...export.output import STANDARD
 from ...model import Model
 from ...progress import Progress, Steps
 from ...settings import MODEL_SUFFIX
+from ...slide.slide import typed_pixel_size
 from ..panels.panel import button, plain_label, row_of, starting_folder
 from .side import SideDock
 
@@ -94,7 +95,7 @@ class CohortDock(SideDock):
 
         def steps() -> Steps[Cohort]:
             yield Progress("Looking for slides")
-            entries = list_slides([slides], pixel_size_of(size, "µm/px"))
+            entries = list_slides([slides], typed_pixel_size(size))
             if model_path or not (session and project):
                 model = Model.load(Path(model_path).expanduser())
             else:

@@ -6,10 +6,11 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QLabel, QLineEdit, QListWidget, QMessageBox
 
-from ...errors import PixelSizeError
+from ...errors import MultiprotoError, PixelSizeError
 from ...project import MarkedSlide
 from ...settings import PROJECT_SUFFIX
 from ...slide import SLIDE_SUFFIXES
+from ...slide.slide import typed_pixel_size
 from ..controller import Controller
 from .panel import Panel, ask_to_open, button, plain_label, show_text, starting_folder
 
@@ -136,8 +137,8 @@ class SlidePanel(Panel):
         self.pixel_size.setModified(False)
         self.pixel_size.clearFocus()
         try:
-            mpp = float(text.replace(",", "."))  # no pixel size is over 1,000, so a comma is the decimal mark
-        except ValueError:
-            self.controller.report(f"“{text}” is not a number. Type the pixel size in µm, such as 0.5.")
+            mpp = typed_pixel_size(text)
+        except MultiprotoError as error:
+            self.controller.report(str(error))
         else:
             self.controller.navigation.show_slide(session.document.slide.path, mpp)
