@@ -2,12 +2,16 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import timm
 import torch
 import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 import napari_multiproto as mp
 from napari_multiproto import pipeline
@@ -15,10 +19,12 @@ from napari_multiproto.embedding import device as devices
 from napari_multiproto.embedding import packing
 from napari_multiproto.embedding.cache import BlockCache
 from napari_multiproto.embedding.embedder import Embedder, load_embedder
+from napari_multiproto.embedding.features import SlideFeatures
 from napari_multiproto.embedding.packing import pack, unpack
-from napari_multiproto.embedding.scheduling import in_view_first
+from napari_multiproto.embedding.scheduling import blocks_holding, in_view_first
 from napari_multiproto.errors import EmbedderError
 from napari_multiproto.geometry import Box, CellGrid
+from napari_multiproto.memory import BlockMemory
 from napari_multiproto.progress import drain
 from napari_multiproto.workspace import Workspace
 
@@ -145,9 +151,34 @@ def test_the_cache_is_keyed_by_pixel_size_preset_and_weights(slide, monkeypatch)
 
 def test_the_cache_is_an_array_that_zarr_reads(slide, cold_cache):
     features = drain(Workspace().features(slide, mp.Settings()))
-    vectors = features.vectors((1, 2)).numpy()
+    block = min(features.tissue_blocks, key=lambda each: features.cells_of(each).area)
+    vectors = features.vectors(block).numpy()
     stored = zarr.open_array(cold_cache / "embeddings" / features.key, mode="r")
-    assert np.allclose(stored[16:32, 32:48].reshape(vectors.shape), vectors, atol=vectors.max() / 255)
+    found = stored[features.cells_of(block).slices].reshape(vectors.shape)
+    assert np.allclose(found, vectors, atol=vectors.max() / 255)
+    assert np.isfinite(stored[:]).sum() == vectors.size
+
+
+@given(arrays(bool, (37, 21), elements=st.just(True), fill=st.just(False)))
+def test_every_cell_is_in_one_piece_and_a_blocks_is_tight_around_its_tissue(tissue):
+    slide = SimpleNamespace(grid=CellGrid((37 * 32, 21 * 32), 32), fingerprint="", revision="")
+    features = SlideFeatures(slide, tissue, load_embedder("fast", "auto"), BlockMemory(0))
+    pieces, index = features.pieces_of(np.arange(tissue.size))
+    assert all(features.cells_of(pieces[each]).holds(*divmod(cell, 21)) for cell, each in enumerate(index))
+    assert {pieces[each] for each in index[tissue.ravel()]} == {*features.tissue_blocks}
+    for block in features.tissue_blocks:
+        inside = tissue[features.cells_of(block).slices]
+        assert all(edge.any() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1]))
+
+
+def test_glass_is_embedded_only_where_it_is_brushed(cold_cache, project, slide, embedded_windows):
+    def cells_embedded(project):
+        embedded_windows.clear()
+        drain(pipeline.classify(project, slide, Workspace()))
+        return sum((len(each) // 32 - 2) * (each.shape[1] // 32 - 2) for each in embedded_windows)
+
+    assert cells_embedded(project) < 0.9 * 16**2 * len(blocks_holding(drain(Workspace().tissue(slide)).cells))
+    assert cells_embedded(project.with_marks(slide, mp.Mark.stroke(1, [(60, 60)], 3))) == 16
 
 
 def test_integers_give_nearly_the_vectors_and_labels_of_floats(project, slide):
@@ -167,12 +198,14 @@ def test_integers_give_nearly_the_vectors_and_labels_of_floats(project, slide):
 @pytest.mark.parametrize("damage", [b"", bytes(VECTORS.nbytes + 4)], ids=["emptied", "zeroed"])
 @pytest.mark.parametrize("name", ["c.1.2.0", "zarr.json"])
 def test_a_damaged_cache_is_ignored_and_mended(cold_cache, name, damage):
-    BlockCache("slide", GRID).write((1, 2), VECTORS)
+    BlockCache("slide", GRID).write(GRID.cells_of((1, 2)), VECTORS)
     next(cold_cache.rglob(name)).write_bytes(damage)
     cache = BlockCache("slide", GRID)
-    assert (cache.read((1, 2)) is None) == (name != "zarr.json")  # which is only for other programs
-    cache.write((1, 2), VECTORS)
-    assert np.array_equal(BlockCache("slide", GRID).read((1, 2)), VECTORS)
+    assert (cache.read(GRID.cells_of((1, 2))) is None) == (
+        name != "zarr.json"
+    )  # which is only for other programs
+    cache.write(GRID.cells_of((1, 2)), VECTORS)
+    assert np.array_equal(BlockCache("slide", GRID).read(GRID.cells_of((1, 2))), VECTORS)
 
 
 def test_the_cache_stays_within_its_limit_and_spares_other_files(cold_cache, monkeypatch):
@@ -181,10 +214,10 @@ def test_the_cache_stays_within_its_limit_and_spares_other_files(cold_cache, mon
     for number, blocks in enumerate((6, 6, 6, 64)):
         cache = BlockCache(f"slide {number}", GRID)
         for index in range(blocks):
-            cache.write(divmod(index, 8), VECTORS)
+            cache.write(GRID.cells_of(divmod(index, 8)), VECTORS)
         assert sum(path.stat().st_size for path in cold_cache.rglob("*") if path.is_file()) <= 500_000
-        assert cache.read((0, 0)) is not None
-    assert BlockCache("slide 0", GRID).read((0, 0)) is None
+        assert cache.read(GRID.cells_of((0, 0))) is not None
+    assert BlockCache("slide 0", GRID).read(GRID.cells_of((0, 0))) is None
     assert mine.exists()
 
 

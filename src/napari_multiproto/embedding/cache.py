@@ -17,14 +17,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import google_crc32c
+import imagecodecs
 import numpy as np
 
-from ..geometry import Block, CellGrid
+from ..geometry import Block, Box, CellGrid
 from ..settings import BLOCK_CELLS, cache_folder, cache_limit_bytes
 
 log = logging.getLogger(__name__)
 
-FORMAT = 2  # raise it when the same pixels and weights start to give other vectors
+FORMAT = 3  # raise it when the same pixels and weights start to give other vectors
+ZSTD_LEVEL = -5  # quick, and enough to squeeze out the cells that were not embedded
 STORE_NAME = re.compile(r"[0-9a-f]{32}\.zarr")
 RESERVE_BYTES = 64 << 20  # room is made this much at a time, since measuring the folder is slow
 
@@ -76,31 +78,32 @@ class BlockCache:
             if writable:
                 os.utime(self.path)
 
-    def read(self, block: Block) -> np.ndarray | None:
+    def read(self, cells: Box) -> np.ndarray | None:
+        """`cells` lie in one block, and are those that were written for it."""
+        block, inside = _place_of(cells)
         if block in self.stored:
             with suppress(OSError, ValueError):
-                content, cells = self._chunk(block).read_bytes(), self._grid.cells_of(block)
+                content = self._chunk(block).read_bytes()
                 if len(content) > 4 and _checksum(content[:-4]) == content[-4:]:
-                    whole = np.frombuffer(content, "<f2")[:-2].reshape(BLOCK_CELLS, BLOCK_CELLS, -1)
-                    return whole[cells.within(cells)].copy()
+                    whole = np.frombuffer(imagecodecs.zstd_decode(content[:-4]), "<f2")
+                    return whole.reshape(BLOCK_CELLS, BLOCK_CELLS, -1)[inside].copy()
             self.stored.discard(block)
         return None
 
-    def write(self, block: Block, vectors: np.ndarray) -> None:
+    def write(self, cells: Box, vectors: np.ndarray) -> None:
         if not self._writable:
             return
-        cells, whole = (
-            self._grid.cells_of(block),
-            np.zeros((BLOCK_CELLS, BLOCK_CELLS, vectors.shape[2]), "<f2"),
-        )
-        whole[cells.within(cells)] = vectors
+        block, inside = _place_of(cells)
+        whole = np.full((BLOCK_CELLS, BLOCK_CELLS, vectors.shape[2]), np.nan, "<f2")
+        whole[inside] = vectors
+        content = bytes(imagecodecs.zstd_encode(whole.tobytes(), ZSTD_LEVEL))
         try:
-            if not _allowance.spend(whole.nbytes + 1024, self.path, self._limit):
+            if not _allowance.spend(len(content) + 1024, self.path, self._limit):
                 raise OSError("the slide alone is over the limit, MULTIPROTO_CACHE_GB")
             if not (description := self.path / "zarr.json").exists():
                 self.path.mkdir(parents=True, exist_ok=True)
                 self._put(description, json.dumps(self._described(vectors.shape[2])).encode())
-            self._put(self._chunk(block), (content := whole.tobytes()) + _checksum(content))
+            self._put(self._chunk(block), content + _checksum(content))
             self.stored.add(block)
         except OSError as error:
             self._writable = False
@@ -131,9 +134,18 @@ class BlockCache:
             },
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": "NaN",
-            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
+            "codecs": [
+                {"name": "bytes", "configuration": {"endian": "little"}},
+                {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}},
+                {"name": "crc32c"},
+            ],
             "attributes": {"made_from": self._made_from},
         }
+
+
+def _place_of(cells: Box) -> tuple[Block, tuple[slice, slice]]:
+    block = cells.top // BLOCK_CELLS, cells.left // BLOCK_CELLS
+    return block, cells.within(Box.of_tile(*block, BLOCK_CELLS, BLOCK_CELLS))
 
 
 def _checksum(content: bytes) -> bytes:

@@ -2,9 +2,10 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import chain, islice
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from ..threads import WORKER_COUNT, workers
 
 Focus = Callable[[], Box | None]
 """Tells which level-0 pixels the user is looking at now."""
+
+Unit = TypeVar("Unit", bound=Hashable)
 
 HEARTBEAT_S = 0.05
 
@@ -50,19 +53,19 @@ def blocks_in_view(grid: CellGrid, focus: Focus | None) -> Box:
     return grid.blocks_under(view) if view else Box.of_shape(grid.block_shape)
 
 
-class BlockWork:
+class BlockWork(Generic[Unit]):
     """Runs `task` on batches of blocks. A job that replaces another picks up its blocks in flight."""
 
-    def __init__(self, task: Callable[[Sequence[Block]], object], batch_size: int) -> None:
+    def __init__(self, task: Callable[[Sequence[Unit]], object], batch_size: int) -> None:
         self._task, self._batch_size = task, batch_size
-        self._running: dict[Block, Future[object]] = {}
+        self._running: dict[Unit, Future[object]] = {}
         self._lock = threading.RLock()
 
-    def run(self, blocks: Iterable[Block], is_done: Callable[[Block], bool]) -> Iterator[list[Block]]:
+    def run(self, blocks: Iterable[Unit], is_done: Callable[[Unit], bool]) -> Iterator[list[Unit]]:
         """Yield blocks as they finish, and an empty list now and then so that a cancel is noticed."""
-        queue, waiting = iter(blocks), dict[Block, Future[object]]()
+        queue, waiting = iter(blocks), dict[Unit, Future[object]]()
         while True:
-            finished: list[Block] = []
+            finished: list[Unit] = []
             # One batch more than there are threads: none idles, and little is wasted on a cancel.
             while len(waiting) <= WORKER_COUNT * self._batch_size and len(finished) < 64:
                 if not (batch := list(islice(queue, self._batch_size))):
@@ -78,7 +81,7 @@ class BlockWork:
                 finished.append(block)
             yield finished
 
-    def _start(self, blocks: list[Block]) -> dict[Block, Future[object]]:
+    def _start(self, blocks: list[Unit]) -> dict[Unit, Future[object]]:
         self._running = {block: future for block, future in self._running.items() if not future.done()}
         if fresh := [block for block in blocks if block not in self._running]:
             self._running |= dict.fromkeys(fresh, workers().submit(self._task, fresh))

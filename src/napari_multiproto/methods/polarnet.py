@@ -160,7 +160,7 @@ class PolarNet(PixelMethod, FewShot):
         features = yield from _site_features(slide, settings, workspace)
         load_k_means()
         blocks = islice(in_view_first(sorted(features.blocks), slide.grid, focus), KEPT_BLOCKS)
-        work, done = BlockWork(lambda batch: list(features.once.each(batch, features.packed)), 1), 0
+        work, done = BlockWork[Block](lambda batch: list(features.once.each(batch, features.packed)), 1), 0
         for batch in work.run(blocks, lambda block: False):
             done += len(batch)
             yield Progress("Embedding the view", done, min(len(features.blocks), KEPT_BLOCKS))
@@ -212,7 +212,7 @@ def _sample(regions: list[Region], features: SiteFeatures, known: Samples) -> St
 
     done = 0
     try:
-        for batch in BlockWork(sample, 1).run(sorted(by_block), lambda block: False):
+        for batch in BlockWork[Block](sample, 1).run(sorted(by_block), lambda block: False):
             done += len(batch)
             yield Progress("Embedding the strokes", done, len(by_block))
     finally:  # a job that a new stroke cancels leaves what it has to the next

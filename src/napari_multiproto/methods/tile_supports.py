@@ -66,10 +66,10 @@ def quick_sample(classes: Mapping[int, Supports]) -> dict[int, Supports] | None:
     sample, skipped = {class_id: replace(each, cells={}) for class_id, each in classes.items()}, 0
     for class_id, supports in classes.items():
         for features, cells in supports.cells.items():
-            blocks, block_of_cell = features.grid.blocks_of(cells)
-            cold = [index for index, block in enumerate(blocks) if not features.is_embedded(block)]
+            pieces, piece_of_cell = features.pieces_of(cells)
+            cold = [index for index, piece in enumerate(pieces) if not features.is_embedded(piece)]
             left_out = np.delete(cold, spread_out(len(cold), PREVIEW_BLOCKS))
-            sample[class_id].cells[features] = cells[~np.isin(block_of_cell, left_out)]
+            sample[class_id].cells[features] = cells[~np.isin(piece_of_cell, left_out)]
             skipped += len(left_out)
     return sample if skipped > 4 * PREVIEW_BLOCKS else None
 
@@ -114,9 +114,9 @@ def tile_vectors(
     features: SlideFeatures, cells: np.ndarray, settings: Settings, stage: str
 ) -> Steps[np.ndarray]:
     windows, done = TileWindows(features, cells, settings.tile_um), 0
-    for batch in features.load(windows.blocks):
+    for batch in features.load(windows.pieces):
         done += len(batch)
-        yield Progress(stage, done, len(windows.blocks))
+        yield Progress(stage, done, len(windows.pieces))
     if features.slide.damage.tiles:  # loading has taken those out of the tissue
         windows = TileWindows(features, cells, settings.tile_um)
     return windows.vectors().astype(np.float32)

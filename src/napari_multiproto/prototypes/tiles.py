@@ -43,22 +43,20 @@ class TileWindows:
         self._features, self._count = features, len(centres)
         self._tile, self._weights = np.nonzero(counted)[0], weights[counted]
         self._cells, self._cell = np.unique(rows[counted] * width + columns[counted], return_inverse=True)
-        self.blocks, self._block_of_cell = features.grid.blocks_of(self._cells)
+        self.pieces, self._piece_of_cell = features.pieces_of(self._cells)
 
     def vectors(self) -> np.ndarray:
         """The tiles' embeddings, as (tiles, features)."""
-        grid = self._features.grid
-        rows, columns = np.mod(np.divmod(self._cells, grid.shape[1]), BLOCK_CELLS)
-        order = np.argsort(self._block_of_cell, kind="stable")
-        in_block = np.split(order, np.cumsum(np.bincount(self._block_of_cell))[:-1])
+        rows, columns = np.divmod(self._cells, self._features.grid.shape[1])
+        top, left, _, right = np.array([*map(self._features.cells_of, self.pieces)])[self._piece_of_cell].T
+        order = np.argsort(self._piece_of_cell, kind="stable")
+        places = ((rows - top) * (right - left) + columns - left)[order]
+        in_piece = np.split(places, np.cumsum(np.bincount(self._piece_of_cell))[:-1])
         pooling = sparse.csr_array(
             (self._weights, (self._tile, np.argsort(order)[self._cell])), (self._count, len(order))
         )
         with one_core():
-            gathered = [
-                self._features.vectors(block, rows[chosen] * grid.cells_of(block).shape[1] + columns[chosen])
-                for block, chosen in zip(self.blocks, in_block, strict=True)
-            ]
+            gathered = [*map(self._features.vectors, self.pieces, in_piece)]
             return pooling @ torch.cat(gathered).numpy()
 
 
@@ -90,7 +88,7 @@ class TileLabeller:
         (weights, offsets), (early_weights, early_offsets) = self._score_step, self._novelty_step
         with one_core():
             for block in (each for each in blocks if each not in self.scored):
-                cells, first = self._features.grid.cells_of(block), self._free_rows.pop()
+                cells, first = self._features.cells_of(block), self._free_rows.pop()
                 self._first_rows[block] = first
                 vectors = self._features.vectors(block)
                 scores, others = self._outputs[first : first + len(vectors)].tensor_split([self._split], 1)
