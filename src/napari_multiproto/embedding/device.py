@@ -10,7 +10,10 @@ from ..errors import EmbedderError
 
 CPUS = "cpu", "cpu:float", "cpu:float32"
 GPU_BATCH_BLOCKS = 4
-BLOCK_PIXELS = 576 * 576  # with the fast preset; on a CPU, more at once is slower
+CPU_BATCH_PIXELS = 576**2  # a block of the fast preset; more at once is slower
+GPU_BATCH_PIXELS = (
+    GPU_BATCH_BLOCKS * 1088**2
+)  # whole batches down to 0.5 µm/px, to share each kernel's launch
 
 _gpu = threading.Lock()
 
@@ -31,7 +34,7 @@ class Device:
 
     @property
     def batch_pixels(self) -> int:
-        return self.batch_blocks * BLOCK_PIXELS
+        return CPU_BATCH_PIXELS if self.is_cpu else GPU_BATCH_PIXELS
 
     @property
     def training_dtype(self) -> torch.dtype:

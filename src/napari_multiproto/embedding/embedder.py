@@ -72,8 +72,8 @@ class Embedder:
         for (height, width, _), indices in by_shape.items():
             size = max(self.device.batch_pixels // (height * width), 1)
             for batch in (indices[start : start + size] for start in range(0, len(indices), size)):
+                pixels = torch.from_numpy(np.stack([windows[index] for index in batch]))
                 with self.running() as backbone:
-                    pixels = torch.from_numpy(np.stack([windows[index] for index in batch]))
                     pooled = pooled_features(backbone, pixels, self.encoder.cell_px)
                     vectors.update(zip(batch, pooled.permute(0, 2, 3, 1).half().cpu().numpy(), strict=True))
         if not all(np.isfinite(each[0, 0]).all() for each in vectors.values()):
