@@ -26,12 +26,13 @@ from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.progress import drain
 from napari_multiproto.prototypes.classifier import Classifier
 from napari_multiproto.prototypes.fitting import ClassSummary
+from napari_multiproto.settings import UNSURE_ID
 
 EMBEDDERS = (("fast", "cpu"), ("fast", "cpu:float32"), ("fast@0.5", "cpu"), ("accurate", "cpu"))
 SHOTS, DRAWS, TURNS = (1, 5, 20, 100), 20, 4
 
 
-def answers(supports: list[np.ndarray], queries: np.ndarray) -> dict[str, np.ndarray]:
+def scored(supports: list[np.ndarray], queries: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """From each class's supports as (patches, turns, features)."""
     rows, shots = [np.vstack(list(each)) for each in supports], len(supports[0])
     vectors, classes = np.vstack(rows), np.repeat(range(len(rows)), [len(each) for each in rows])
@@ -44,10 +45,11 @@ def answers(supports: list[np.ndarray], queries: np.ndarray) -> dict[str, np.nda
             StandardScaler(), Normalizer(), KNeighborsClassifier(min(5, shots * TURNS), weights="distance")
         ),
     }
-    ours = Classifier.from_arrays(Tiles().train(summaries, None)).classify(queries).class_ids - 1
-    return {"ours": ours} | {
-        name: each.fit(vectors, classes).predict(queries) for name, each in others.items()
-    }
+    ours = Classifier.from_arrays(Tiles().train(summaries, None))
+    answers = {"ours": ours.classify(queries).class_ids - 1}
+    answers |= {name: each.fit(vectors, classes).predict(queries) for name, each in others.items()}
+    unsure = (ours.classify(queries, mp.Settings().unsure).class_ids == UNSURE_ID).mean()
+    return {name: balanced_accuracy(each, truth) for name, each in answers.items()} | {"Unsure": unsure}
 
 
 def accuracies(pool: Path, query: Path, name: str, device: str) -> dict[int, dict[str, float]]:
@@ -60,12 +62,12 @@ def accuracies(pool: Path, query: Path, name: str, device: str) -> dict[int, dic
         scores = []
         for rng in map(random.Random, range(DRAWS)):
             supports = [each[rng.sample(range(len(each)), min(shots, len(each)))] for each in known]
-            scores.append(
-                {rule: balanced_accuracy(each, truth) for rule, each in answers(supports, queries).items()}
-            )
+            scores.append(scored(supports, queries, truth))
         table[shots] = {
             rule: round(100 * float(np.mean([each[rule] for each in scores])), 1) for rule in scores[0]
         }
+        leads = [100 * (each["ours"] - each["logistic"]) for each in scores]
+        table[shots]["error of our lead"] = round(float(np.std(leads, ddof=1) / np.sqrt(DRAWS)), 2)
     return table
 
 
