@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 
 import napari_multiproto as mp
-from napari_multiproto.embedding.embedder import load_embedder
+from napari_multiproto.embedding.embedder import Embedder, load_embedder
 from napari_multiproto.embedding.patches import embed_patches
 from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.progress import drain
@@ -32,7 +32,9 @@ EMBEDDERS = (("fast", "cpu"), ("fast", "cpu:float32"), ("fast@0.5", "cpu"), ("ac
 SHOTS, DRAWS, TURNS = (1, 5, 20, 100), 20, 4
 
 
-def scored(supports: list[np.ndarray], queries: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+def scored(
+    supports: list[np.ndarray], queries: np.ndarray, truth: np.ndarray, embedder: Embedder
+) -> dict[str, float]:
     """From each class's supports as (patches, turns, features)."""
     rows, shots = [np.vstack(list(each)) for each in supports], len(supports[0])
     vectors, classes = np.vstack(rows), np.repeat(range(len(rows)), [len(each) for each in rows])
@@ -45,7 +47,7 @@ def scored(supports: list[np.ndarray], queries: np.ndarray, truth: np.ndarray) -
             StandardScaler(), Normalizer(), KNeighborsClassifier(min(5, shots * TURNS), weights="distance")
         ),
     }
-    ours = Classifier.from_arrays(Tiles().train(summaries, None))
+    ours = Classifier.from_arrays(Tiles().train(summaries, embedder))
     answers = {"ours": ours.classify(queries).class_ids - 1}
     answers |= {name: each.fit(vectors, classes).predict(queries) for name, each in others.items()}
     unsure = (ours.classify(queries, mp.Settings().unsure).class_ids == UNSURE_ID).mean()
@@ -62,7 +64,7 @@ def accuracies(pool: Path, query: Path, name: str, device: str) -> dict[int, dic
         scores = []
         for rng in map(random.Random, range(DRAWS)):
             supports = [each[rng.sample(range(len(each)), min(shots, len(each)))] for each in known]
-            scores.append(scored(supports, queries, truth))
+            scores.append(scored(supports, queries, truth, embedder))
         table[shots] = {
             rule: round(100 * float(np.mean([each[rule] for each in scores])), 1) for rule in scores[0]
         }

@@ -12,6 +12,7 @@ from scipy import ndimage
 from napari_multiproto import Mark
 from napari_multiproto.annotations.classes import find_class
 from napari_multiproto.annotations.importing import read_annotations
+from napari_multiproto.embedding.embedder import load_embedder
 from napari_multiproto.geometry import Box
 from napari_multiproto.methods.tiles import Tiles
 from napari_multiproto.prototypes.classifier import Classifier
@@ -25,7 +26,7 @@ def summaries(k, *classes):
 
 
 def classifier_of(classes):
-    return Classifier.from_arrays(Tiles().train(classes, None))
+    return Classifier.from_arrays(Tiles().train(classes, load_embedder("fast", "auto")))
 
 
 def texture(shape, seed=0):

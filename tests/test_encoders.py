@@ -192,6 +192,11 @@ def test_int8_refuses_another_resnets_weights_too(tmp_path, stated, true, messag
         embedder.embed([texture((128, 128))])
 
 
+def test_only_the_default_network_gets_unsures_fixed_limits(tmp_path):
+    names = "fast", "Fast@0.5", str(publish(tmp_path / "net", network("resnet18"), "resnet18"))
+    assert [sources.find_source(each).is_default for each in names] == [True, True, False]
+
+
 class Trap:
     def __init__(self, path):
         self.path = path

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from napari_multiproto.prototypes.fitting import ClassSummary
+from napari_multiproto.prototypes.novelty import fit_novelty
 from napari_multiproto.prototypes.supports import choose_supports, share_evenly
 from napari_multiproto.prototypes.tiles import tile_kernel
 
@@ -102,6 +103,21 @@ def test_a_small_mode_among_many_supports_gets_its_prototype():
     supports = np.vstack([blobs((0, 0), (9, 0), count=480), blobs((0, 30), count=40)])
     summary = ClassSummary.of(supports, 3)
     assert sorted(summary.shares) == pytest.approx([0.04, 0.48, 0.48])
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 20, 100])
+def test_with_another_network_few_supports_do_not_make_all_else_unsure(count):
+    """A transformer's features lie around zero, so they vary by far more of their size than a ResNet's."""
+    rng = np.random.default_rng(0)
+    means, mixing = rng.normal(size=(4, 1, 512)), rng.normal(size=(12, 512)) / 4
+    vectors = (means + rng.normal(size=(4, 400, 12)) @ mixing).astype(np.float32)
+    novelty = fit_novelty(summaries(3, *vectors[:, :count]), is_calibrated=False)
+    known, remote = (
+        novelty.strangeness(novelty.coordinates(each), 0.5) > 1
+        for each in (np.vstack(list(vectors[:, 100:])), 6 * rng.normal(size=(100, 512)))
+    )
+    assert known.float().mean() < 0.1
+    assert remote.all()
 
 
 @given(st.floats(32, 512))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import EmbedderError
 from ..files import read_bytes, sha256_of
-from ..settings import EMBEDDER_MPP_RANGE
+from ..settings import DEFAULTS, EMBEDDER_MPP_RANGE
 from .bundle import DESCRIPTION_NAME, PREFIX, Bundle
 from .layouts import described_by, in_timm_layout, is_from_transformers
 from .network import load_timm
@@ -35,6 +35,7 @@ class Source:
     encoder: Encoder
     sha256: str  # of the weights
     weights: Path | Bundle = field(compare=False)
+    is_default: bool = False  # the default preset's network, at any resolution
 
     @property
     def bundle(self) -> Bundle | None:
@@ -114,7 +115,7 @@ def _preset(preset: Preset) -> Source:
     if not encoder.architecture:
         published = _described(find, preset.origin, {"image_mean": encoder.mean, "image_std": encoder.std})
         encoder = replace(encoder, architecture=published.architecture, arguments=published.arguments)
-    return Source(encoder, sha256_of(path), path)
+    return Source(encoder, sha256_of(path), path, preset == PRESETS[DEFAULTS.embedder])
 
 
 def _timm(name: str) -> Source:

@@ -111,7 +111,8 @@ class PolarNet(PixelMethod, FewShot):
     def train(self, classes: Summaries, embedder: Embedder) -> Profile:
         metric = fit_metric(classes, feature_scales(classes, embedder.stage_widths))
         head, history = fit_head(classes, metric)
-        return Classifier(head, metric, fit_novelty(classes)).arrays() | {"history": history}
+        novelty = fit_novelty(classes, is_calibrated=embedder.source.is_default)
+        return Classifier(head, metric, novelty).arrays() | {"history": history}
 
     def preview(self, project: Project, slide: Slide, workspace: Workspace, focus: Focus) -> Steps[None]:
         """With many strokes still to embed, segment the view from the one of each class that is nearest."""

@@ -46,7 +46,8 @@ class Tiles(FewShot):
 
     def train(self, classes: Summaries, embedder: Embedder) -> Profile:
         metric = fit_metric(classes)
-        return Classifier(fit_prototypes(classes, metric), metric, fit_novelty(classes)).arrays()
+        novelty = fit_novelty(classes, is_calibrated=embedder.source.is_default)
+        return Classifier(fit_prototypes(classes, metric), metric, novelty).arrays()
 
     def label(
         self,

@@ -7,6 +7,7 @@ their own size. A few linear coordinates stand for them, so that they pool like 
 
 from dataclasses import dataclass
 from functools import cache
+from statistics import harmonic_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ TOLERANCE = 0.4  # a feature may stray by this much of its size, however alike t
 LEAST_LIMIT = 0.17  # mean squared distance
 FEW_SUPPORTS = 6.0  # the limit doubles for classes with this many
 SUPPORT_MARGIN = 1.9  # the limit is at least this times the distance that 95% of the supports keep to
+APART_MARGIN, HALF_TRUSTED_EVIDENCE = 2.0, 7
 CHECKED_SUPPORTS = 100  # of each class
 # Shares of the limit. A slide is unlike if its tissue has a large offset in common, or has a small one
 # while not even its most familiar tenth comes near the prototypes.
@@ -67,7 +69,8 @@ class Novelty:
             return Likeness(float(distances.median()), common > (SMALL_OFFSET if is_remote else LARGE_OFFSET))
 
 
-def fit_novelty(classes: Summaries) -> Novelty:
+def fit_novelty(classes: Summaries, *, is_calibrated: bool) -> Novelty:
+    """The fixed limits were measured with the default network, and are several times too tight for others."""
     summaries = list(classes.values())
     early = max(int(EARLY_SHARE * len(summaries[0].mean)), 1)
     means = torch.from_numpy(np.stack([each.mean[:early] for each in summaries]))
@@ -84,6 +87,12 @@ def fit_novelty(classes: Summaries) -> Novelty:
         usual = float(unlimited.distances(unlimited.coordinates(np.vstack(checked))).quantile(0.95))
     scarcity = np.mean([FEW_SUPPORTS / len(each.supports) for each in summaries])
     limit = max(LEAST_LIMIT * (1 + float(scarcity)), SUPPORT_MARGIN * usual)
+    if not is_calibrated and len(summaries) > 1:
+        # Until the supports show how far a class varies, take it to vary as far as the classes lie apart.
+        with one_core():
+            apart = float(torch.pdist(means @ weights).square().quantile(0.5))
+        evidence = harmonic_mean([float(each.evidence) for each in summaries])
+        limit += APART_MARGIN * apart / (1 + (evidence / HALF_TRUSTED_EVIDENCE) ** 2)
     return Novelty(*parts, np.array([limit], np.float32))
 
 
