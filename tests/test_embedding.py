@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
+import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -179,6 +180,20 @@ def test_glass_is_embedded_only_where_it_is_brushed(cold_cache, project, slide, 
 
     assert cells_embedded(project) < 0.9 * 16**2 * len(blocks_holding(drain(Workspace().tissue(slide)).cells))
     assert cells_embedded(project.with_marks(slide, mp.Mark.stroke(1, [(60, 60)], 3))) == 16
+
+
+def test_onnx_runtime_keeps_no_device_id_and_queues_no_reports(tmp_path, model):
+    script = """
+import sys, numpy
+from napari_multiproto.embedding.embedder import load_embedder
+load_embedder("fast", "cpu").embed([numpy.zeros((128, 128, 3), "uint8")])
+assert "onnxruntime" in sys.modules
+"""
+    # A bare environment, since it stays quiet anyway where it recognises a CI service.
+    bare = {name: os.environ[name] for name in ("MULTIPROTO_CACHE", "SYSTEMROOT") if name in os.environ}
+    bare |= {"HOME": str(tmp_path), "HF_HUB_CACHE": huggingface_hub.constants.HF_HUB_CACHE}
+    subprocess.run([sys.executable, "-c", script], env=bare, check=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
 
 
 def test_integers_give_nearly_the_vectors_and_labels_of_floats(project, slide):

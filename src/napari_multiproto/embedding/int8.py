@@ -1,6 +1,7 @@
 """A ResNet's early stages in 8-bit integers: on a CPU, over twice as fast as in floats."""
 
 import hashlib
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -26,8 +27,11 @@ class Int8Backbone:
     """Stands in for a `Backbone`. Safe to share between threads."""
 
     def __init__(self, graph: bytes) -> None:
+        # Its official builds report to Microsoft from their import on, unless told otherwise.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
+        onnxruntime.disable_telemetry_events()  # where another plugin has imported it first
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every size of window
