@@ -98,6 +98,7 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     )
     axes.margins(0.15, 0.25)
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("{x:g}")
     figure.savefig(path, dpi=110)
 
 
