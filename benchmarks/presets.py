@@ -91,14 +91,8 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     for name, point in points.items():
         axes.plot(*point, "o", color="#0072b2")
         axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
-    axes.set(
-        xscale="log",
-        xlabel="mm² of tissue a second, on two cores",
-        ylabel="Balanced accuracy, 20 supports (%)",
-    )
+    axes.set(xlabel="mm² of tissue a second, on two cores", ylabel="Balanced accuracy, 20 supports (%)")
     axes.margins(0.15, 0.25)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter("{x:g}")
     figure.savefig(path, dpi=110)
 
 
