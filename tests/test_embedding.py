@@ -189,7 +189,7 @@ from napari_multiproto.embedding.embedder import load_embedder
 load_embedder("fast", "cpu").embed([numpy.zeros((128, 128, 3), "uint8")])
 assert "onnxruntime" in sys.modules
 """
-    # A bare environment, since it stays quiet anyway where it recognises a CI service.
+    # `model` has fetched the weights. It has also set the switch here, which the child must not inherit.
     bare = {name: os.environ[name] for name in ("MULTIPROTO_CACHE", "SYSTEMROOT") if name in os.environ}
     bare |= {"HOME": str(tmp_path), "HF_HUB_CACHE": huggingface_hub.constants.HF_HUB_CACHE}
     subprocess.run([sys.executable, "-c", script], env=bare, check=True)
